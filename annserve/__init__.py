@@ -1,0 +1,5 @@
+"""Nearest-neighbour search on clique associative memories."""
+
+from annserve.errors import AnnserveError
+
+__all__ = ["AnnserveError"]

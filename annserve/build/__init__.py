@@ -1,0 +1,1 @@
+"""The offline job: partition, encode, learn, calibrate and publish."""

@@ -1,0 +1,24 @@
+"""The command line: parse, call, print. Commands import what they need when they run, so --help is quick."""
+
+import sys
+
+import typer
+
+from annserve import progress
+from annserve.errors import AnnserveError
+
+app = typer.Typer(
+    help="Nearest-neighbour search on clique associative memories.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    try:
+        with progress.shown():
+            app()
+    except (AnnserveError, OSError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,1 @@
+"""Opening, searching and writing to an index."""

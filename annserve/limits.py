@@ -1,0 +1,9 @@
+"""The stated limits. Input past one is refused before any work is done on it."""
+
+DIMENSION = 16_384
+K = 10_000
+BATCH = 10_000  # queries or items in one request
+HITS = 1_000_000  # in one answer over HTTP
+BODY_BYTES = 32 * 2**20
+FILTER_DEPTH = 32
+METADATA_BYTES = 64 * 2**10  # of one item

@@ -1,0 +1,30 @@
+"""Work spread over the CPUs that this process may really use."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@cache
+def usable_cpus() -> int:
+    """The CPU count after the affinity mask and any container quota."""
+    import joblib
+
+    return int(joblib.cpu_count())
+
+
+def spread(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> list[Result]:
+    """`work` on each item, in order. The threads end with the call, so a later fork is safe."""
+    if threads == 1:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
+
+
+def spans(count: int, size: int) -> list[slice]:
+    """range(count), cut into pieces of at most `size`."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
