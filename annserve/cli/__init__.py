@@ -5,6 +5,7 @@ import sys
 import typer
 
 from annserve import progress
+from annserve.cli.reproduce import reproduce
 from annserve.errors import AnnserveError
 
 app = typer.Typer(
@@ -14,6 +15,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.callback()(lambda: None)  # keeps the commands named, however few they are
+app.command()(reproduce)
 
 
 def main() -> None:

@@ -36,7 +36,7 @@ class Saved(ABC):
         draft = path.with_name(f".{uuid4().hex}.draft")
         try:
             with draft.open("wb") as file:
-                np.savez_compressed(file, header=text, connections=self._connections())
+                np.savez(file, header=text, connections=self._connections())
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(path)

@@ -1,0 +1,49 @@
+"""`annserve reproduce`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def reproduce(
+    experiment: Annotated[
+        str | None,
+        typer.Argument(
+            help="published, retrieval, membership, capacity, records, decisive or all.",
+            show_default="all but decisive",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", help="The report's folder.", show_default="reports/reproduce[-EXPERIMENT]"
+        ),
+    ] = None,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same figures.", min=0)] = 0,
+    data: Annotated[
+        Path | None, typer.Option(help="A folder with Fashion-MNIST's four .gz files, for decisive.")
+    ] = None,
+) -> None:
+    """Run the papers' experiments on associative memories, and report our figures beside theirs.
+
+    decisive trains DecisiveNets. It needs annserve[decisive], and downloads Fashion-MNIST unless --data is
+    given or Debian's dataset-fashion-mnist is installed.
+    """
+    from rich import box, console, table
+
+    from annserve.report import Table
+    from annserve.reproduce import run
+
+    report = run(experiment, seed=seed, data=data)
+    terminal = console.Console(markup=False, highlight=False)
+    for block in report.blocks:
+        if isinstance(block, Table) and not block.folded:
+            shown = table.Table(
+                *block.columns, caption=block.caption, caption_justify="left", box=box.SIMPLE_HEAD
+            )
+            for row in block.rows:
+                shown.add_row(*row)
+            terminal.print(shown, "")
+    page = report.write(output or Path("reports", f"reproduce-{experiment}" if experiment else "reproduce"))
+    typer.echo(f"Wrote {page}")
