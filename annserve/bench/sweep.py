@@ -8,8 +8,9 @@ import numpy as np
 from annserve.bench import curve, timing
 from annserve.bench.methods.base import Filter, Ladder, Method, Params
 from annserve.bench.methods.own import DEFAULT_SEARCH, Clique, Own
-from annserve.bench.recall import Judge, estimate
+from annserve.bench.recall import Judge
 from annserve.bench.results import Run
+from annserve.confidence import estimate
 
 _LOWEST, _HIGHEST = 0.4, 0.999  # the recalls that a curve should span
 _SCAN_RATE = 1e10  # bytes a second; a setting slower than a plain scan is of no use to anyone

@@ -114,4 +114,4 @@ def rising(low: float, high: float, ratio: float = 1.5) -> list[int]:
 
 def rerank_counts(k: int) -> list[int]:
     """How many candidates a method with short codes might measure exactly."""
-    return [factor * (k + 4) for factor in (1, 2, 4, 8, 20)]
+    return [factor * (k + 4) for factor in (1, 2, 4, 8, 24)]

@@ -67,11 +67,12 @@ class Pq(_Faiss):
 
 class IvfPq(_Faiss):
     can_filter = True
-    dim_step = 2
+    dim_step = 4
 
     def default_settings(self) -> Params:
         lists = max(1, min(2 ** round(math.log2(2 * math.sqrt(self.rows))), self.rows // 39))
-        return {"factory": f"IVF{lists},PQ{self.width // 2}x4fs,RFlat"}
+        codes = self.width // (2 if self.width <= 256 else 4)
+        return {"factory": f"IVF{lists},PQ{codes}x4fs,RFlat"}
 
     def ladders(self, k: int) -> list[Ladder]:
         probes = rising(1, faiss.extract_index_ivf(self._index).nlist, 1.6)

@@ -20,7 +20,7 @@ class Lsh(Peer):
     has_dot = False
 
     def default_settings(self) -> Params:
-        return {"tables": 32, "bits": max(2, round(math.log2(self.rows)) - 1)}
+        return {"tables": 32, "bits": max(2, round(math.log2(self.rows)) - 2)}
 
     def build(self) -> None:
         tables, bits = self.settings["tables"], self.settings["bits"]
@@ -47,7 +47,7 @@ class Lsh(Peer):
                 {"flips": flips, "tables": tables, "rerank": (k + 10) * (2 + tables * 3**flips // 4)}
                 for tables in rising(max(1, most // share), most, 1.6)
             ]
-            for flips, share in enumerate((4, 8, 4, 2))
+            for flips, share in enumerate((4, 8, 4, 1))
         ]
 
     def searcher(self, k: int, params: Params, only: Filter | None = None) -> Searcher:
