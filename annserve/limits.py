@@ -6,4 +6,7 @@ BATCH = 10_000  # queries or items in one request
 HITS = 1_000_000  # in one answer over HTTP
 BODY_BYTES = 32 * 2**20
 FILTER_DEPTH = 32
+FILTER_CONDITIONS = 1_024
+FILTER_VALUES = 100_000  # in all the lists of one filter
+METADATA_DEPTH = 64
 METADATA_BYTES = 64 * 2**10  # of one item

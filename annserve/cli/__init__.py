@@ -5,7 +5,10 @@ import sys
 import typer
 
 from annserve import progress
+from annserve.cli import upkeep
+from annserve.cli.build import build
 from annserve.cli.reproduce import reproduce
+from annserve.cli.search import search
 from annserve.errors import AnnserveError
 
 app = typer.Typer(
@@ -16,6 +19,10 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.callback()(lambda: None)  # keeps the commands named, however few they are
+app.command()(build)
+app.command()(search)
+for command in (upkeep.info, upkeep.verify, upkeep.compact, upkeep.export, upkeep.backup, upkeep.restore):
+    app.command()(command)
 app.command()(reproduce)
 
 

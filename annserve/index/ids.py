@@ -1,0 +1,91 @@
+"""The ids of a version's built rows: from row to id, and back by binary search in their sorted order."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from annserve.index.strings import Arrays, Strings
+
+ABSENT = -1
+
+
+class Ids(Protocol):
+    @property
+    def order(self) -> Sequence[int]:
+        """The rows, by increasing id."""
+
+    def at(self, rows: NDArray[np.int64]) -> NDArray[Any]: ...
+
+    def find(self, ids: list[Any]) -> NDArray[np.int64]:
+        """Each id's row, or ABSENT."""
+
+
+class RowNumbers:
+    def __init__(self, rows: int) -> None:
+        self.order = range(rows)
+
+    def at(self, rows: NDArray[np.int64]) -> NDArray[Any]:
+        return rows.copy()
+
+    def find(self, ids: list[Any]) -> NDArray[np.int64]:
+        wanted = np.array(ids, np.int64)
+        return np.where((wanted >= 0) & (wanted < len(self.order)), wanted, ABSENT)
+
+
+class IntegerIds:
+    def __init__(self, arrays: Arrays) -> None:
+        self._values = arrays["ids.values"]
+        self._order = arrays["ids.order"]
+        self.order = self._order.data
+
+    def at(self, rows: NDArray[np.int64]) -> NDArray[Any]:
+        return self._values[rows]
+
+    def find(self, ids: list[Any]) -> NDArray[np.int64]:
+        wanted = np.array(ids, np.int64)
+        rows = self._order.take(self._values.searchsorted(wanted, sorter=self._order), mode="clip")
+        return np.where(self._values[rows] == wanted, rows, ABSENT)
+
+
+class StringIds:
+    def __init__(self, arrays: Arrays) -> None:
+        self._strings = Strings.stored(arrays, "ids")
+        self.order = arrays["ids.order"].data
+
+    def at(self, rows: NDArray[np.int64]) -> NDArray[Any]:
+        ids = np.fromiter(self._strings.texts(rows.ravel().tolist()), object, rows.size)
+        return ids if rows.ndim == 1 else ids.reshape(rows.shape)
+
+    def find(self, ids: list[Any]) -> NDArray[np.int64]:
+        return np.array([self._find(id.encode()) for id in ids], np.int64)
+
+    def _find(self, wanted: bytes) -> int:
+        row = self.order[
+            bisect_left(self.order, wanted, hi=len(self.order) - 1, key=self._strings.__getitem__)
+        ]
+        return row if self._strings[row] == wanted else ABSENT
+
+
+def stored_ids(arrays: Arrays, rows: int) -> Ids:
+    if "ids.values" in arrays:
+        return IntegerIds(arrays)
+    return StringIds(arrays) if "ids.data" in arrays else RowNumbers(rows)
+
+
+def id_arrays(ids: Any) -> dict[str, NDArray[Any]]:
+    """What to store for an Arrow array of distinct ids. Row numbers need nothing."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if pa.types.is_integer(ids.type):
+        values = ids.to_numpy()
+        if np.array_equal(values, np.arange(len(values))):
+            return {}
+        return {"ids.values": values, "ids.order": np.argsort(values)}
+    if not len(ids):
+        return {}
+    order = pc.sort_indices(ids).to_numpy().view(np.int64)
+    return {**Strings.of_arrow(ids).to_arrays("ids"), "ids.order": order}
