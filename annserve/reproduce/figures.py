@@ -8,14 +8,11 @@ from annserve.report import Chart, Strong, Table
 
 @dataclass(frozen=True)
 class Figure:
-    """A figure to meet. `caveat` says why one is known not to hold as it is stated."""
-
     name: str
     expected: float
     tolerance: float
     ours: float
     unit: str = ""
-    caveat: str = ""
 
     @property
     def agrees(self) -> bool:
@@ -23,9 +20,7 @@ class Figure:
 
     @property
     def verdict(self) -> str:
-        if self.agrees:
-            return "agrees"
-        return f"differs: {self.caveat}" if self.caveat else Strong("differs")
+        return "agrees" if self.agrees else Strong("differs")
 
 
 def number(value: float) -> str:

@@ -25,6 +25,11 @@ def run(rng: Generator) -> list[Block]:
         ),
         verdicts(stated, "Published", "Stated in Gripon and Berrou's 2011 talk. The tolerance is rounding."),
         Text(
+            "Efficiencies and gains are arithmetic on the talk's loads; the error rates below show what "
+            "those loads cost. The talk's “137% at 1% error” joins two operating points: false accepts are "
+            "far rarer at 137%, and reach 1% near M = 163,556."
+        ),
+        Text(
             "The talk does not give every rate as a number. The next figures are not published ones: they "
             "come from a separate, earlier simulation of the same rules, with 2,500 probes. An answer that "
             "is not exactly the stored message, a tie included, is an error."
@@ -56,8 +61,7 @@ def from_the_talks(rng: Generator) -> list[Figure]:
             ),
         ]
     rate = 100 * false_accepts(4, 512, 60_000, 2_000_000, rng)
-    caveat = "it is lower; 1% is reached at M = 163,556"
-    return [*figures, Figure("False accepts at 137% efficiency", 1, 0.5, rate, "%", caveat)]
+    return [*figures, Figure("False accepts at 137% efficiency", 1, 0.5, rate, "%")]
 
 
 def from_the_reference(rng: Generator) -> list[Figure]:
