@@ -11,12 +11,13 @@ from annserve.api import build, create, drop, open, restore  # noqa: E402
 from annserve.errors import AnnserveError  # noqa: E402
 
 if TYPE_CHECKING:
+    from annserve.client import Client
     from annserve.index.index import Index
     from annserve.results import Hits
 
-__all__ = ["AnnserveError", "Hits", "Index", "build", "create", "drop", "open", "restore"]
+__all__ = ["AnnserveError", "Client", "Hits", "Index", "build", "create", "drop", "open", "restore"]
 
-_LOADED_ON_USE = {"Hits": "annserve.results", "Index": "annserve.index.index"}
+_LOADED_ON_USE = {"Client": "annserve.client", "Hits": "annserve.results", "Index": "annserve.index.index"}
 
 
 def __getattr__(name: str) -> Any:

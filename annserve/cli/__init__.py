@@ -9,6 +9,7 @@ from annserve.cli import upkeep
 from annserve.cli.build import build
 from annserve.cli.reproduce import reproduce
 from annserve.cli.search import search
+from annserve.cli.serve import serve
 from annserve.errors import AnnserveError
 
 app = typer.Typer(
@@ -20,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(build)
 app.command()(search)
+app.command()(serve)
 for command in (upkeep.info, upkeep.verify, upkeep.compact, upkeep.export, upkeep.backup, upkeep.restore):
     app.command()(command)
 app.command()(reproduce)

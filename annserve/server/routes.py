@@ -1,0 +1,222 @@
+"""Every route of the API: what it does, who may call it, and where it runs."""
+
+from typing import Any
+
+import pyarrow as pa
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from annserve import wire
+from annserve.errors import DamagedIndexError, InvalidInputError, UnavailableError
+from annserve.server import bodies, schema
+from annserve.server.access import Right
+from annserve.server.endpoint import Call, Operation, Reply, as_json
+from annserve.server.lanes import Lane
+from annserve.server.searching import (
+    batch_lane,
+    check_answer_size,
+    explain,
+    search,
+    search_batch,
+    search_lane,
+)
+from annserve.threads import spans
+
+ITEMS_AT_ONCE = 100
+
+
+def get(call: Call) -> Reply:
+    """Fetch items by id, in the order asked for. Unknown ids are passed over."""
+    snapshot = call.service.catalog.snapshot(call.name)
+    check_answer_size(snapshot, len(call.request.ids), 1, with_vectors=True)
+    return _items(snapshot.get(call.request.ids))
+
+
+def list_items(call: Call) -> Reply:
+    """List a page of the items that match a filter."""
+    request: schema.List = call.request
+    snapshot = call.service.catalog.snapshot(call.name)
+    check_answer_size(snapshot, 1, request.limit, request.include_vectors)
+    items = snapshot.list(
+        request.filter, request.limit, request.after, include_vectors=request.include_vectors
+    )
+    return _items(items, next=items[-1]["id"] if len(items) == request.limit else None)
+
+
+def _items(items: list[Any], **more: Any) -> Reply:
+    return as_json({"items": bodies.joined(items[span] for span in spans(len(items), ITEMS_AT_ONCE)), **more})
+
+
+def count(call: Call) -> Reply:
+    """Count the items that match a filter."""
+    return as_json(schema.Counted(call.service.catalog.snapshot(call.name).count(call.request.filter)))
+
+
+def upsert(call: Call) -> Reply:
+    """Add items, or replace them whole. All are stored durably, or none.
+
+    The body may be an Arrow IPC stream with the columns `id`, `vector` and optionally `metadata`.
+    """
+    index = call.service.catalog.index(call.name)
+    if index.backlogged:
+        raise UnavailableError("writes are ahead of compaction; try again shortly", code="backlogged")
+    if call.table is None:
+        ids: list[int | str] = []
+        metadata: list[schema.Metadata | None] = []
+
+        def vector_of(item: schema.Item) -> list[float] | bytes:
+            ids.append(item.id)
+            metadata.append(item.metadata)
+            return item.vector
+
+        items = bodies.each(call.request.items, schema.Item, "items")
+        vectors = bodies.to_matrix(map(vector_of, items), index.dim, "items[{}].vector")
+        return as_json(schema.Counted(index.upsert(ids, vectors, metadata)))
+    columns = bodies.columns(call.table, "id", "vector", optional="metadata")
+    vectors = wire.read_vectors(columns["vector"], index.dim)
+    return as_json(schema.Counted(index.upsert(columns["id"], vectors, _metadata(columns.get("metadata")))))
+
+
+def _metadata(column: pa.Array | None) -> Any:
+    """A column of structs or of JSON text."""
+    if column is None:
+        return None
+    return pa.Table.from_struct_array(column) if pa.types.is_struct(column.type) else column.to_pylist()
+
+
+def set_metadata(call: Call) -> Reply:
+    """Replace items' metadata and keep their vectors."""
+    request: schema.SetMetadata = call.request
+    index = call.service.catalog.index(call.name)
+    return as_json(schema.Counted(index.set_metadata(request.ids, request.metadata)))
+
+
+def delete(call: Call) -> Reply:
+    """Delete items by id or by filter. Unknown ids are passed over."""
+    request: schema.Delete = call.request
+    if (request.ids is None) == (request.filter is None):
+        raise InvalidInputError("give either ids or filter", field="ids")
+    return as_json(
+        schema.Counted(call.service.catalog.index(call.name).delete(request.ids, filter=request.filter))
+    )
+
+
+def compact(call: Call) -> Reply:
+    """Fold pending writes into the index now, and answer when that is done."""
+    index = call.service.catalog.index(call.name)
+
+    def when_idle() -> dict[str, Any]:
+        while (state := index.info())["compacting"] and not call.service.stopped.wait(0.1):
+            pass
+        if call.service.stopped.is_set():
+            raise UnavailableError("the server is stopping; the writes are safe, and still pending")
+        return state
+
+    when_idle()  # a compaction that is already running may lack the latest writes
+    # Training runs in a child process, which takes neither the interpreter nor the memory of this one.
+    if (compacted := index.compact(wait=False)) and (cause := when_idle()["compaction_failure"]):
+        raise UnavailableError(f"the compaction failed: {cause}", code="compaction_failed")
+    return as_json(schema.Compacted(compacted))
+
+
+def create(call: Call) -> Reply:
+    """Create an empty index."""
+    request: schema.Create = call.request
+    call.service.catalog.create(call.name, request.dim, request.metric, request.target_recall)
+    call.service.auditor.forget(call.name)
+    return as_json(call.service.info(call.name), 201)
+
+
+def drop(call: Call) -> Reply:
+    """Delete an index and its files."""
+    call.service.catalog.drop(call.name)
+    call.service.auditor.forget(call.name)
+    return as_json(schema.Status("dropped"))
+
+
+def info(call: Call) -> Reply:
+    """Describe an index, with its calibration and its live recall."""
+    return as_json(call.service.info(call.name))
+
+
+def list_indexes(call: Call) -> Reply:
+    """Describe every index."""
+    infos = call.service.infos()
+    return as_json(
+        {
+            "indexes": [info for info in infos if "rows" in info],
+            "unserved": [info for info in infos if "rows" not in info],
+        }
+    )
+
+
+def metrics(call: Call) -> Reply:
+    """Prometheus metrics, over all workers."""
+    return 200, CONTENT_TYPE_PLAIN_0_0_4.encode(), call.service.metrics.exposition(call.service.infos())
+
+
+def healthz(call: Call) -> Reply:
+    """Whether the process answers at all."""
+    return as_json(schema.Status("ok"))
+
+
+def readyz(call: Call) -> Reply:
+    """Whether the indexes are open and the kernels loaded."""
+    if not call.service.loaded:
+        raise UnavailableError("the indexes are still being opened", code="starting")
+    if not call.service.catalog.usable:
+        raise DamagedIndexError("no index could be opened; the server's log says why")
+    return as_json(schema.Status("ready"))
+
+
+def _loop(call: Call) -> None:
+    return None
+
+
+def _light(call: Call) -> Lane:
+    return call.service.lanes.light
+
+
+def _slow(call: Call) -> Lane:
+    return call.service.lanes.slow
+
+
+def _by_size(call: Call) -> Lane:
+    size = call.request.limit if isinstance(call.request, schema.List) else len(call.request.ids)
+    return call.service.lanes.light if size <= 1000 else call.service.lanes.heavy
+
+
+def _writes(call: Call) -> Lane:
+    return call.service.lanes.writes
+
+
+def _compactions(call: Call) -> Lane:
+    return call.service.lanes.compactions
+
+
+_INDEX = "/indexes/{name}"
+_READ, _WRITE = Right.READ, Right.WRITE
+
+SEARCH = Operation("POST", f"{_INDEX}/search", search, _READ, search_lane, schema.Results, schema.Search)
+# fmt: off
+OPERATIONS = [
+    SEARCH,
+    Operation("POST", f"{_INDEX}/search/batch", search_batch, _READ, batch_lane, schema.BatchResults, schema.Batch,
+              arrow_options=schema.SearchOptions),
+    Operation("POST", f"{_INDEX}/explain", explain, _READ, _slow, schema.Explanation, schema.Explain),
+    Operation("POST", f"{_INDEX}/get", get, _READ, _by_size, schema.Items, schema.Get),
+    Operation("POST", f"{_INDEX}/list", list_items, _READ, _by_size, schema.Page, schema.List),
+    Operation("POST", f"{_INDEX}/count", count, _READ, _light, schema.Counted, schema.Count),
+    Operation("GET", _INDEX, info, _READ, _light, schema.Info),
+    Operation("GET", "/indexes", list_indexes, _READ, _light, schema.Indexes),
+    Operation("GET", "/metrics", metrics, _READ, _light, str),
+    Operation("PUT", _INDEX, create, _WRITE, _writes, schema.Info, schema.Create, status=201),
+    Operation("POST", f"{_INDEX}/upsert", upsert, _WRITE, _writes, schema.Counted, schema.Upsert,
+              arrow_options=schema.Empty),
+    Operation("POST", f"{_INDEX}/set_metadata", set_metadata, _WRITE, _writes, schema.Counted, schema.SetMetadata),
+    Operation("POST", f"{_INDEX}/delete", delete, _WRITE, _writes, schema.Counted, schema.Delete),
+    Operation("POST", f"{_INDEX}/compact", compact, _WRITE, _compactions, schema.Compacted, schema.Empty),
+    Operation("DELETE", _INDEX, drop, _WRITE, _writes, schema.Status),
+    Operation("GET", "/healthz", healthz, Right.NONE, _loop, schema.Status),
+    Operation("GET", "/readyz", readyz, Right.NONE, _loop, schema.Status),
+]
+# fmt: on
