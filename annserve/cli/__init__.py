@@ -6,7 +6,9 @@ import typer
 
 from annserve import progress
 from annserve.cli import upkeep
+from annserve.cli.bench import bench
 from annserve.cli.build import build
+from annserve.cli.demo import demo
 from annserve.cli.reproduce import reproduce
 from annserve.cli.search import search
 from annserve.cli.serve import serve
@@ -19,9 +21,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(demo)
 app.command()(build)
 app.command()(search)
 app.command()(serve)
+app.command()(bench)
 for command in (upkeep.info, upkeep.verify, upkeep.compact, upkeep.export, upkeep.backup, upkeep.restore):
     app.command()(command)
 app.command()(reproduce)
