@@ -12,7 +12,7 @@ from annserve.bench.results import Results, Run
 from annserve.bench.standings import NOT_REACHED, curves, number, standing
 from annserve.report import Axis, Block, Chart, Heading, Items, Report, Series, Table, Text
 
-_CALLS = {"Batch": standings.batched, "Single": standings.single}
+_CALLS: dict[str, standings.Cost] = {"Batch": standings.batched, "Single": standings.single}
 _LATENCY_RECALL = 0.95
 
 
@@ -22,14 +22,16 @@ def report(found: Results) -> Report:
     return Report(
         f"Nearest-neighbour search on {data.name}",
         [block for section in sections for block in section(found)],
-        f"{data.rows:,} rows of {data.dim:,} dimensions, {data.metric} · {data.queries:,} queries · {machine.cpu}",
+        f"{data.rows:,} rows of {data.dim:,} dimensions, {data.metric} · {data.queries:,} queries · "
+        f"{machine.cpu}",
     )
 
 
 def findings(found: Results) -> list[str]:
     lines = [line for k in found.settings.ks for line in standings.verdicts(found.runs, k)]
     lines += [
-        f"With no tuning, {run.method} gives recall@{run.k} {_recall(run)} at {number(run.qps)} queries a second."
+        f"With no tuning, {run.method} gives recall@{run.k} {_recall(run)} "
+        f"at {number(run.qps)} queries a second."
         for run in found.runs
         if run.method == found.methods[0].method and run.params == DEFAULT_SEARCH
     ]
@@ -99,7 +101,8 @@ def _paper(found: Results) -> Iterator[Block]:
     if curves(found.runs, 1):
         yield Heading("The paper's table")
         yield Text(
-            "Gripon, Löwe and Vermet, “Associative Memories to Accelerate Approximate Nearest Neighbor Search”, 2018."
+            "Gripon, Löwe and Vermet, “Associative Memories to Accelerate Approximate Nearest Neighbor "
+            "Search”, 2018."
         )
         yield paper.table(found.runs)
         yield Items(paper.orderings(found.runs))
@@ -208,13 +211,13 @@ def _method(found: Results) -> Iterator[Block]:
     yield Heading("How it was measured")
     yield Items(
         [
-            f"The queries were {source}. {data.tuning_queries:,} chose each method's search settings, and the "
-            f"figures come from {data.queries:,} others.",
+            f"The queries were {source}. {data.tuning_queries:,} chose each method's search settings, "
+            f"and the figures come from {data.queries:,} others.",
             f"Truth is an exact search in float64 that uses none of the methods.{checked}",
             "Recall@k is the share of the k places filled by distinct rows no farther than the true k-th "
             "neighbour. Distances are recomputed, so ties count and a method's own distances do not.",
-            f"Each setting gets about {settings.point_seconds:g} s. Slow ones answer fewer queries, and have wider "
-            "intervals. Speeds are means; the intervals do not cover the noise of timing.",
+            f"Each setting gets about {settings.point_seconds:g} s. Slow ones answer fewer queries, and "
+            "have wider intervals. Speeds are means; the intervals do not cover the noise of timing.",
             "Figures at equal recall lie between two measured settings. None is extrapolated.",
             "Methods run one after another, each in its own process.",
         ]

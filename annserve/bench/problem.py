@@ -89,7 +89,8 @@ def _split(dataset: Dataset, settings: Settings) -> tuple[NDArray[np.int64], NDA
     if dataset.queries is None:
         if rows < 10 * _FEWEST_QUERIES:
             raise InvalidInputError(
-                f"{dataset.name} has {rows} rows; holding out queries needs {10 * _FEWEST_QUERIES}, or give --queries"
+                f"{dataset.name} has {rows} rows; holding out queries needs {10 * _FEWEST_QUERIES}, "
+                "or give --queries"
             )
         held = rng.choice(rows, min(settings.max_queries, rows // 10), replace=False)
         return np.delete(np.arange(rows), held), as_vectors(dataset.vectors[held]), None

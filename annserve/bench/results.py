@@ -1,4 +1,4 @@
-"""What a benchmark is asked to do and what it found. results.json is `Results`, and all else is drawn from it."""
+"""What a benchmark is asked to do and what it found. results.json holds `Results`."""
 
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -41,7 +41,7 @@ class Machine(Struct, kw_only=True):
 
 
 class Run(Struct, kw_only=True):
-    """One method at one setting, on one thread. `qps` is in batches; the rest of the times are a call a query."""
+    """One method at one setting, on one thread. `qps` is in batches; other times are a call a query."""
 
     method: str
     k: int

@@ -86,7 +86,8 @@ def require_recall(found: Results, least: float) -> None:
             if (reached := max(judged(runs, k), default=1)) < least:
                 advice = "; --target-recall raises the default" if subject.method in OWN else ""
                 raise AnnserveError(
-                    f"{subject.method} has recall@{k} {reached:.4f}{where}, below --min-recall {least}{advice}"
+                    f"{subject.method} has recall@{k} {reached:.4f}{where}, "
+                    f"below --min-recall {least}{advice}"
                 )
 
 

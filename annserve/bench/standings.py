@@ -12,7 +12,7 @@ RECALLS = (0.8, 0.9, 0.95, 0.99)
 NOT_REACHED = "–"
 LEGEND = (
     f"{NOT_REACHED} no setting reached that recall. ≥ or ≤ even the fastest setting is above that recall. "
-    "~ the interval of the recall leaves the figure uncertain by more than a quarter."
+    "≈ the interval of the recall leaves the figure uncertain by more than a quarter."
 )
 _ROUGH = 1.25
 
@@ -39,7 +39,7 @@ class Standing(NamedTuple):
         return f"{self._mark('≤')}{number(self.cost / unit)}"
 
     def _mark(self, bound: str) -> str:
-        return bound if self.overshoots else "~" if self.rough else ""
+        return bound if self.overshoots else "≈" if self.rough else ""
 
 
 def number(value: float) -> str:
@@ -64,7 +64,7 @@ def lead(ours: Standing | None, theirs: Standing | None) -> str:
     """How many times cheaper ours is."""
     if ours is None or theirs is None or (ours.overshoots and theirs.overshoots):
         return NOT_REACHED
-    mark = "≥" if ours.overshoots else "≤" if theirs.overshoots else "~" if ours.rough or theirs.rough else ""
+    mark = "≥" if ours.overshoots else "≤" if theirs.overshoots else "≈" if ours.rough or theirs.rough else ""
     return f"{mark}{number(theirs.cost / ours.cost)}×"
 
 
@@ -89,10 +89,11 @@ def speed_chart(runs: Sequence[Run], k: int, title: str) -> Chart:
         series.append(Series(name, recalls, speeds, colour=list(METHODS).index(name), x_interval=interval))
     return Chart(
         title,
-        Axis(f"recall@{k}", "recall", 0.4, 1.00005),
+        Axis(f"recall@{k}", "recall", 0.4, 1.0002),
         Axis("queries a second", "log"),
         series,
-        "One thread, in batches. Up and to the right is better. The pale bars are 95% intervals of the recall.",
+        "One thread, in batches. Up and to the right is better. "
+        "The pale bars are 95% intervals of the recall.",
     )
 
 

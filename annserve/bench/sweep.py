@@ -1,4 +1,4 @@
-"""From a built method to its curve: choose settings on the tuning queries, then measure them on the others."""
+"""From a built method to its curve: choose settings on the tuning queries, and measure them on others."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

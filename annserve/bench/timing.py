@@ -21,7 +21,7 @@ class Timed(NamedTuple):
 
 
 def in_batches(search: Callable[[Vectors], Any], queries: Vectors, k: int, cap: float) -> Timed:
-    """Batches as large as `cap` seconds allow. A small one comes first, to learn the pace; it is not timed."""
+    """Batches as large as `cap` seconds allow. A small one, not counted, comes first to learn the pace."""
     answers = np.full((len(queries), k), -1)
     with _no_collection():
         began = perf_counter()

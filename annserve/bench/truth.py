@@ -50,7 +50,7 @@ def nearest(vectors: NDArray[Any], queries: NDArray[Any], k: int, metric: Metric
 
 
 def _nearest(vectors: NDArray[Any], queries: NDArray[Any], k: int, metric: Metric) -> tuple[Rows, Distances]:
-    """A matrix product bounds each distance from below; only rows that might beat the k-th best are measured."""
+    """A matrix product bounds each distance from below; only rows that might win a place are measured."""
     q = _widened(queries, metric)
     origin = 0 if metric is Metric.DOT else q.mean(0)
     q = q - origin

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from annserve.report.blocks import Axis, Chart, Series
 
 # Markers differ as well as colours, so that a chart reads in grey and to the colour-blind.
-_COLOURS = ("#c8281e", "#0b6bb5", "#12876a", "#e08a00", "#7b4fb0", "#3fa9d6", "#c2579a", "#7a5c30")
-_COLOURS += ("#7f9a12", "#1d2f6f", "#f0796b", "#8a919c", "#15181d")
+_COLOURS = ["#c8281e", "#0b6bb5", "#12876a", "#e08a00", "#7b4fb0", "#3fa9d6", "#c2579a", "#7a5c30"]
+_COLOURS += ["#7f9a12", "#1d2f6f", "#f0796b", "#8a919c", "#15181d"]
 _MARKERS = "osD^vP<>Xhpd*"
 _LINES = {"marked": "-", "line": "-", "dashed": "--", "points": "none"}
 _RECALL_TICKS = (0, 0.4, 0.6, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999, 1)
-_ROOM_AT_ONE = 5e-4  # keeps a recall of exactly 1 at a finite place
+_ROOM_AT_ONE = 1.5e-3  # keeps a recall of exactly 1 at a finite place
 _STYLE: Any = {
     "svg.fonttype": "none",
     "text.parse_math": False,

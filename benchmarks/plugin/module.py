@@ -19,7 +19,7 @@ class Annserve(BaseANN):
         self.folder = tempfile.TemporaryDirectory()
         path = Path(self.folder.name, "index")
         self.index = annserve.build(X, path, metric=self.metric, method=self.method)
-        # The index is mapped from disk: a search brings it in, and compiles the kernels, before timing starts.
+        # The index is mapped from disk: this brings it in, and compiles the kernels, before any timing.
         self.index.search(X[:10_000], 10)
 
     def set_query_arguments(self, effort: float) -> None:
