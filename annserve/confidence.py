@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 SLACK = 1e-6  # a hit may be this much farther, relatively, than the true k-th neighbour
-_Z = 1.959964  # 95% confidence
+CONFIDENCE = 0.95
+_Z = 1.959964
 
 
 class Estimate(NamedTuple):

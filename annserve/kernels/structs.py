@@ -4,6 +4,7 @@ Numba takes about 0.2 µs to unpack each array argument, and a search has dozens
 once, into 64-bit words: a number or another Struct takes one, an array two (address and length).
 """
 
+import math
 import struct
 import typing
 from collections.abc import Callable
@@ -45,7 +46,7 @@ class Struct(metaclass=_StructClass):
     def __init__(self, **values: Any) -> None:
         words: list[int] = []
         for name, (kind, _) in _pointer_to(type(self)).fields.items():
-            value = values[name]
+            value = values[name] if name in values else getattr(self, name)
             setattr(self, name, value)  # which also keeps the memory alive
             if isinstance(kind, types.Array):
                 if value.dtype != kind.dtype.name or not value.flags.c_contiguous:
@@ -59,6 +60,14 @@ class Struct(metaclass=_StructClass):
                 )
         self._words = np.array(words, np.int64)
         self.address: int = self._words.ctypes.data
+
+    def keep(self, referents: object) -> None:
+        """Keep alive what a field holds only the addresses of."""
+        self._referents = referents
+
+    def current(self, name: str) -> int:
+        """An integer field as kernels have left it."""
+        return int(self._words[_pointer_to(type(self)).fields[name][1]])
 
 
 class _Pointer(types.Type):  # type: ignore[misc]
@@ -141,6 +150,7 @@ at: Callable[[type[Kind], int], Kind] = operation(_at)
 
 def aligned(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
     """Zeros that start on a cache line. Pages are not taken until they are written."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
     room = np.zeros(size + 64, np.uint8)
-    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    start = -room.ctypes.data % 64
+    return np.asarray(room[start : start + size].view(dtype).reshape(shape))
