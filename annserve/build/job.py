@@ -21,6 +21,7 @@ from annserve.metric import Metric
 from annserve.results import NO_METADATA
 from annserve.storage.folder import Draft, Folder
 from annserve.storage.manifest import Content, IdType, Recipe, Shard, shard_prefix
+from annserve.threads import spans
 
 Queries = NDArray[np.float32] | None
 
@@ -54,7 +55,7 @@ def compact(folder: Folder, snapshot: Snapshot, threads: int | None) -> None:
     rows = snapshot.rows_matching()
     with folder.draft() as draft:
         ids = pa.array(snapshot.ids_at(rows), pa.large_string() if id_type == "string" else pa.int64())
-        _add_items(draft, ids, Strings.of(snapshot.metadata_at(rows)))
+        _add_items(draft, ids, _metadata(snapshot, rows))
         shards = _add_vectors(draft, snapshot.vectors_at(rows), old.recipe, snapshot.queries, threads)
         draft.log.create(snapshot.sequence)
         # Most of the later writes are carried over before the lock is taken, so writers hardly wait.
@@ -63,6 +64,13 @@ def compact(folder: Folder, snapshot: Snapshot, threads: int | None) -> None:
             _carry_over(folder, draft, old.lineage, carried)
             content = Content(old.dim, id_type, old.recipe, shards, old.lineage, snapshot.sequence)
             folder.publish(draft, content)
+
+
+def _metadata(snapshot: Snapshot, rows: NDArray[np.int64]) -> Strings | None:
+    if not snapshot.has_metadata:
+        return None
+    pieces = (snapshot.metadata_at(rows[span]) for span in spans(len(rows), 2**16))
+    return Strings.of([bytes(text) for piece in pieces for text in piece])
 
 
 def _carry_over(folder: Folder, draft: Draft, lineage: str, after: int) -> int:

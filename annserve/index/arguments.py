@@ -1,14 +1,19 @@
 """Checks of what callers pass to an index. They name the argument at fault."""
 
 import math
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from annserve import limits
 from annserve.errors import InvalidInputError, LimitError
 from annserve.index.strings import Strings
+from annserve.metric import Metric
+from annserve.vectors import as_vectors
 
 
 def as_count(value: Any, name: str, most: int | None = None, least: int = 1) -> int:
@@ -59,6 +64,22 @@ def as_id(id: Any, name: str) -> Any:
     if not is_one_id(id):
         raise InvalidInputError(f"{name} must be one integer or string, not {id!r:.40}", field=name)
     return as_id_list(id)[0]
+
+
+def as_batch(
+    ids: Any, vectors: Any, metadata: Any, dim: int, metric: Metric
+) -> tuple[Any, NDArray[np.float32], Strings | None]:
+    """One item or many to upsert, as an Arrow array of ids, a matrix, and the metadata's JSON."""
+    from annserve import datasets
+
+    ids = datasets.as_ids([ids] if is_one_id(ids) else ids)
+    if len(ids) == 1 and isinstance(metadata, Mapping):
+        metadata = [metadata]
+    if isinstance(vectors, list | tuple) and not vectors:
+        vectors = np.empty((0, dim))
+    vectors = np.atleast_2d(as_vectors(vectors, dim))
+    batch = datasets.from_memory(vectors, ids, metadata, metric=metric)
+    return ids, vectors, None if batch.metadata is None else metadata_texts(batch.metadata)
 
 
 def metadata_texts(table: Any) -> Strings:

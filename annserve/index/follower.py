@@ -66,12 +66,14 @@ class Follower:
 
     def settled(self) -> Snapshot:
         """`refresh`, waiting also for a compacted version to load."""
-        self.refresh()
-        with self._lock:
-            loader = self._loader
-        if loader.is_alive():
+        awaited = None
+        while True:
+            with self._lock:
+                snapshot, loader, live = self._look(), self._loader, self._live.manifest.folder
+                if self.refused or live in (snapshot.stored.manifest.folder, awaited):
+                    return snapshot
             loader.join()
-        return self.current()
+            awaited = loader.name
 
     @property
     def loading(self) -> bool:
@@ -134,7 +136,7 @@ class Follower:
         """A compaction holds the same items as the snapshot, so no search has to wait while it loads."""
         self._raise_known_damage(version)
         if not self.loading:
-            self._loader = threading.Thread(target=self._adopt, args=(version,), name="annserve-load")
+            self._loader = threading.Thread(target=self._adopt, args=(version,), name=version.manifest.folder)
             self._loader.start()
 
     def _adopt(self, version: Version) -> None:
@@ -144,15 +146,15 @@ class Follower:
             with self._lock:
                 if self._live.path == version.path:
                     self._snapshot = loaded.after(version.log.read(loaded.sequence))
-        self._next_look = 0.0
 
     def _load_unless_damaged(self, version: Version) -> Snapshot:
         self._raise_known_damage(version)
         files = (version.path, version.files())
         try:
             return _load(version)
-        except DamagedIndexError as error:
-            self._damage = files, str(error)
+        except AnnserveError as error:
+            if not isinstance(error, UnavailableError):
+                self._damage = files, str(error)
             raise
 
     def _raise_known_damage(self, version: Version) -> None:

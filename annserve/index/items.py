@@ -45,7 +45,7 @@ class Items:
     def after(self, writes: list[Write]) -> Self:
         other = copy.copy(self)
         other.id_type = self.id_type or _id_type(writes[0].ids[0])
-        other.has_metadata |= any(write.metadata for write in writes)
+        other.has_metadata |= any(text != NO_METADATA for write in writes for text in write.metadata or ())
         earlier: list[int] = []
         for write in writes:
             earlier += other.pending.find(write.ids)

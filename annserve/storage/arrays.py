@@ -17,7 +17,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from annserve.errors import DamagedIndexError
-from annserve.storage.disk import write_file
+from annserve.storage.disk import unreadable, write_file
 
 ArrayName = Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*$")]
 
@@ -58,6 +58,8 @@ def read_array(folder: Path, name: str, record: ArrayRecord) -> NDArray[Any]:
                 file.readinto(content.data)
     except FileNotFoundError:
         raise DamagedIndexError(f"{path} is missing") from None
+    except (PermissionError, IsADirectoryError) as error:
+        raise unreadable(path, error) from None
     if xxhash.xxh3_64_hexdigest(content.data) != record.xxh3:
         raise DamagedIndexError(f"{path} is damaged: its checksum does not match")
     content.flags.writeable = False

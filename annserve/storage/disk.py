@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from annserve.errors import UnavailableError
+from annserve.errors import AnnserveError, UnavailableError
 
 _UNWRITABLE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EIO)
 _lock_descriptors: set[int] = set()
@@ -27,6 +27,10 @@ def sync_folder(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def unreadable(path: Path, error: OSError) -> AnnserveError:
+    return AnnserveError(f"cannot read {path}: {error.strerror}", code="unreadable")
 
 
 @contextmanager

@@ -70,6 +70,8 @@ class Folder:
             if path.exists():  # published just now
                 return self.current()
             raise DamagedIndexError(f"{path} is missing") from None
+        except (PermissionError, IsADirectoryError) as error:
+            raise disk.unreadable(path, error) from None
 
     def has_replaced(self, version: Version) -> bool:
         """Whether files that seem to be missing from `version` were merely pruned."""
@@ -115,7 +117,12 @@ class Folder:
                 draft = Draft(self.path / f"draft-{secrets.token_hex(6)}")
                 draft.path.mkdir()
                 stack.enter_context(disk.locked(draft.path))  # tells `prune` that its writer is alive
-            yield draft
+            try:
+                yield draft
+            except (OSError, AnnserveError):
+                if draft.path.exists() or self._names():
+                    raise
+                raise self._not_found() from None  # it was dropped, drafts and all
 
     def publish(self, draft: Draft, content: Content) -> None:
         """Make the draft the live version. The caller holds the lock."""
@@ -152,8 +159,9 @@ class Folder:
             self.ring()
             disk.sync_folder(self.path)
         for path in unused + [path for path in self._folders(_DRAFT) if not disk.is_locked(path)]:
-            shutil.rmtree(path)
-        (self.path / _STAGED).unlink(missing_ok=True)
+            shutil.rmtree(path, ignore_errors=True)  # what resists is tried again next time
+        if live or not self._folders(_VERSION):
+            (self.path / _STAGED).unlink(missing_ok=True)
 
     def drop(self) -> None:
         """Remove the index, and its folder unless the user keeps other files there."""

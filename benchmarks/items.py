@@ -1,0 +1,158 @@
+"""What ids, metadata, filters and writes cost on a large index.
+
+    python benchmarks/items.py photo-sift.hdf5 FOLDER [--method exact]
+
+The indexes are built in FOLDER once and kept. Every figure is a median, and no input is used twice.
+"""
+
+import argparse
+import shutil
+import statistics
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+import annserve
+from annserve import datasets
+
+chance = np.random.default_rng(0)
+
+
+def seconds(function, *arguments):
+    started = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - started
+
+
+def median(function, inputs):
+    return statistics.median(seconds(function, given) for given in inputs)
+
+
+def show(what, duration):
+    scale, unit = (1e6, "µs") if duration < 1e-3 else (1e3, "ms")
+    print(f"{what:<70}{duration * scale:10.2f} {unit}", flush=True)
+
+
+def names(numbers):
+    return [f"doc-{number * 2654435761 % 2**32:08x}" for number in numbers]  # distinct, and in no order
+
+
+def fields(rows):
+    columns = {"shop": np.char.add("shop", chance.integers(0, 100, rows).astype(str))}
+    return pa.table(
+        columns | {"year": chance.integers(1925, 2025, rows), "price": chance.random(rows).round(6)}
+    )
+
+
+def build(vectors, folder, method):
+    items = {"ids": names(range(len(vectors))), "metadata": fields(len(vectors))}
+    for name, options in {"bare": {}, "named": {"ids": items["ids"]}, "full": items}.items():
+        if not (folder / name).exists():
+            started = time.perf_counter()
+            annserve.build(vectors, folder / name, method=method if name == "full" else "exact", **options)
+            show(f"build, {name}", time.perf_counter() - started)
+
+
+def time_opening(folder):
+    annserve.open(folder / "full")
+    for name, what in {
+        "bare": "row numbers",
+        "named": "string ids",
+        "full": "string ids and metadata",
+    }.items():
+        show(f"open with {what}", median(annserve.open, [folder / name] * 5))
+
+
+def time_wrapping(vectors, folder):
+    """On a tiny index, where the engine's own time hides least."""
+    index = annserve.build(vectors[:16], folder / "tiny")
+    engine, queries = index.snapshot().engine, list(vectors[:2000].astype(np.float32))
+
+    def through(search):
+        return seconds(lambda: [search(query, 10) and None for query in queries]) / len(queries)
+
+    extra = statistics.median(through(index.search) - through(engine.search) for _ in range(41))
+    show("index.search(q, 10), beyond the engine's search", extra)
+
+
+def time_reads(index, queries):
+    snapshot, rows = index.snapshot(), len(index)
+
+    def random_hits():  # rows that no cache holds
+        return (annserve.Hits(snapshot, chance.integers(0, rows, 10), np.zeros(10)) for _ in range(2000))
+
+    show("ids of ten hits", median(lambda hits: hits.ids, random_hits()))
+    show("ids and metadata of ten hits", median(lambda hits: (hits.ids, hits.metadata), random_hits()))
+    show("get one id", median(index.get, names(range(500))))
+    show("get 1,000 ids", median(index.get, [names(range(i, i + 1000)) for i in range(1000, 9000, 1000)]))
+    show("list 100 after an id", median(lambda id: index.list(after=id), names(range(100))))
+    shapes = {
+        "50%, a range": lambda i: {"price": {"$lt": 0.5 + i * 1e-4}},
+        "10%, ten values": lambda i: {"shop": {"$in": [f"shop{i + j}" for j in range(10)]}},
+        "1%, one value": lambda i: {"year": 1925 + i},
+        "0.01%, two values": lambda i: {"year": 1925 + i, "shop": "shop7"},
+        "three fields": lambda i: {
+            "year": {"$gte": 1950 + i, "$lt": 2010},
+            "shop": {"$ne": "shop1"},
+            "price": {"$gt": 0.2},
+        },
+    }
+    for what, shape in shapes.items():
+        show(
+            f"a new filter, with the engine's selection: {what}",
+            median(snapshot._selection, map(shape, range(20))),
+        )
+    show("a filter seen before", median(snapshot._selection, [shape(0)] * 100))
+    show("search", median(index.search, queries))
+
+
+def time_writes(vectors, folder, queries):
+    shutil.rmtree(folder / "written", ignore_errors=True)
+    annserve.restore(folder / "full", folder / "written")
+    index, reader = (annserve.open(folder / "written", auto_compact=False) for _ in range(2))
+    rows, size = len(index), 1000
+    batches = [
+        (names(range(rows + i, rows + i + size)), vectors[i : i + size] + 0.5, fields(size).to_pylist())
+        for i in range(0, rows // 20, size)
+    ]
+    times = [(seconds(index.upsert, *batch), seconds(reader.snapshot)) for batch in batches]
+    writing, following = zip(*times, strict=True)
+    show("upsert 1,000 new items with metadata", statistics.median(writing))
+    print(f"  {len(batches) * size / sum(writing):,.0f} rows a second over {len(batches) * size:,} rows")
+    show("  another handle catching up with them", statistics.median(following))
+    show("open with 5% pending", median(annserve.open, [index.path] * 3))
+    show("the first filter with 5% pending", seconds(index.count, {"year": 2000}))
+    print("With 5% pending:")
+    time_reads(index, queries)
+    show("upsert one item", median(lambda id: index.upsert(id, vectors[0]), names(range(50))))
+    show("delete one item", median(index.delete, names(range(50, 100))))
+    show("delete 1% by filter", median(lambda year: index.delete(filter={"year": year}), range(2000, 2005)))
+    show("back up", seconds(index.backup, folder / "backup"))
+    show("export", seconds(index.export, folder / "all.parquet"))
+    annserve.drop(folder / "backup")
+    index.drop()
+    (folder / "all.parquet").unlink()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("dataset")
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--method", default="clique", help="exact needs no training")
+    parser.add_argument("--build-only", action="store_true")
+    options = parser.parse_args()
+    dataset = datasets.read(options.dataset)
+    build(dataset.vectors, options.folder, options.method)
+    if options.build_only:
+        return
+    queries = dataset.queries[: 10 if options.method == "exact" else 1000]
+    time_opening(options.folder)
+    time_wrapping(dataset.vectors, options.folder)
+    time_reads(annserve.open(options.folder / "full"), queries)
+    time_writes(dataset.vectors, options.folder, queries)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,5 @@
+from tests.index.contract import IndexContract
+
+
+class TestLocalIndex(IndexContract):
+    pass
