@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from annserve.build.calibrate import QUERIES
 from annserve.build.clique import train_clique
+from annserve.build.hybrid import train_hybrid
 from annserve.build.space import fit_space, sample
 from annserve.build.work import Allocate, Training
 from annserve.errors import InvalidInputError
@@ -36,6 +37,7 @@ def _train_exact(training: Training, queries: Floats | None) -> None:
 
 METHODS: dict[str, Callable[[Training, Floats | None], None]] = {
     "clique": train_clique,
+    "hybrid": train_hybrid,
     "exact": _train_exact,
 }
 

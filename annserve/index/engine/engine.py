@@ -9,6 +9,7 @@ import numpy as np
 from annserve.errors import InvalidInputError
 from annserve.index.engine.calibration import Calibration
 from annserve.index.engine.clique import CliqueRoute
+from annserve.index.engine.hybrid import HybridRoute
 from annserve.index.engine.overflow import Overflow
 from annserve.index.engine.route import Route, row_cost
 from annserve.index.engine.selection import Mask, Search, Selection
@@ -21,7 +22,7 @@ from annserve.kernels.structs import Doubles, Floats, Longs
 from annserve.threads import spans, spread, usable_cpus
 from annserve.vectors import check_rows
 
-ROUTES: dict[str, type[Route]] = {"clique": CliqueRoute, "exact": Route}
+ROUTES: dict[str, type[Route]] = {"clique": CliqueRoute, "hybrid": HybridRoute, "exact": Route}
 
 _THE_ONLY_QUERY = np.zeros(1, np.int64)
 _KEPT_SEARCHES = 256
