@@ -33,7 +33,7 @@ class _Results(msgspec.Struct):
 
 
 class RemoteIndex:
-    """Calls past the limits of one request are split. Each part of a split write is all or nothing by itself."""
+    """Calls too large for one request are split. Each part of a write is then all or nothing by itself."""
 
     def __init__(self, connection: Connection, name: str) -> None:
         self.name = name
@@ -206,7 +206,7 @@ class RemoteIndex:
         )
 
     def _joined(self, tables: Sequence[pa.Table]) -> Hits:
-        """The answers to the parts of a batch. If rows came or went between them, the shortest lists decide."""
+        """The answers to a batch's parts. If rows came or went between them, the shortest lists decide."""
         width = min(int(table.schema.metadata[b"width"]) for table in tables)
         ids, distances, metadata = [], [], []
         for table in tables:
@@ -265,10 +265,10 @@ def _filter(filter: Filter | None) -> msgspec.Raw | None:
     return None if filter is None else msgspec.Raw(filters.canonical(filter))
 
 
-def _item(item: Any) -> Item:
+def _item(item: Item) -> Item:
     if "vector" in item:
         item["vector"] = np.array(item["vector"], np.float32)
-    return Item(**item)
+    return item
 
 
 def _parts(table: pa.Table) -> Iterator[pa.Table]:

@@ -4,7 +4,7 @@ import difflib
 import re
 import struct
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, TypeVar
 
@@ -20,7 +20,7 @@ from annserve.errors import InvalidInputError, LimitError
 Body = TypeVar("Body")
 
 encode = msgspec.json.Encoder(enc_hook=np.ndarray.tolist).encode
-_decoder = cache(msgspec.json.Decoder)
+_decoder: Callable[[Any], Any] = cache(msgspec.json.Decoder)
 
 
 def decode(body: bytes | Raw, kind: type[Body], within: str = "") -> Body:

@@ -44,15 +44,22 @@ class Call:
 class Operation:
     """One route. `lane` chooses where `handle` runs for a decoded request; None is the event loop."""
 
-    method: str
-    path: str
+    route: str  # such as "GET /indexes"
     handle: Callable[[Call], Reply]
+    body: type | None
+    answer: type
     right: Right
     lane: Callable[[Call], Lane | None]
-    answer: type
-    body: type | None = None
     arrow_options: type | None = None  # what goes with an Arrow body, if the route takes one
     status: int = 200
+
+    @property
+    def method(self) -> str:
+        return self.route.split()[0]
+
+    @property
+    def path(self) -> str:
+        return self.route.split()[1]
 
 
 def as_json(value: Any, status: int = 200) -> Reply:

@@ -63,7 +63,7 @@ class Lanes:
         self._spent = 0.0
 
     def loop_has_time(self) -> bool:
-        """The loop's own queue has no bound, so each turn takes only so much work. The rest meets a lane's."""
+        """The loop's own queue has no bound, so a turn takes only so much. The rest goes to a lane."""
         return self._spent < TURN_SECONDS
 
     def charge_loop(self, seconds: float) -> None:

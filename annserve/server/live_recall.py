@@ -27,7 +27,7 @@ log = logging.getLogger("annserve")
 
 
 class Sample(NamedTuple):
-    index: str
+    name: str
     version: int
     promised: float
     distances: NDArray[np.float64]  # as answered
@@ -87,7 +87,7 @@ class Auditor:
         self._execute(
             "DELETE FROM checks WHERE name = ?1 AND rowid <= "
             "(SELECT rowid FROM checks WHERE name = ?1 ORDER BY rowid DESC LIMIT 1 OFFSET ?2)",
-            sample.index,
+            sample.name,
             WINDOW,
         )
 

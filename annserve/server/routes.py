@@ -1,5 +1,6 @@
 """Every route of the API: what it does, who may call it, and where it runs."""
 
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -22,6 +23,9 @@ from annserve.server.searching import (
 from annserve.threads import spans
 
 ITEMS_AT_ONCE = 100
+ROWS_COMPACTED_HERE = 1000  # these need no training, and take less time than starting a process
+
+_TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.json_(), pa.binary(), pa.large_binary())
 
 
 def get(call: Call) -> Reply:
@@ -80,14 +84,24 @@ def _metadata(column: pa.Array | None) -> Any:
     """A column of structs or of JSON text."""
     if column is None:
         return None
-    return pa.Table.from_struct_array(column) if pa.types.is_struct(column.type) else column.to_pylist()
+    if pa.types.is_struct(column.type):
+        return column.to_pylist()
+    if column.type not in _TEXT:
+        raise InvalidInputError(f"metadata must be structs or JSON text, not {column.type}", field="metadata")
+    return _records(
+        [b"null" if text is None else text for text in column.cast(pa.large_binary()).to_pylist()]
+    )
+
+
+def _records(texts: list[Any]) -> list[schema.Metadata | None]:
+    return list(bodies.each(texts, schema.Metadata | None, "metadata"))
 
 
 def set_metadata(call: Call) -> Reply:
     """Replace items' metadata and keep their vectors."""
     request: schema.SetMetadata = call.request
     index = call.service.catalog.index(call.name)
-    return as_json(schema.Counted(index.set_metadata(request.ids, request.metadata)))
+    return as_json(schema.Counted(index.set_metadata(request.ids, _records(request.metadata))))
 
 
 def delete(call: Call) -> Reply:
@@ -103,6 +117,8 @@ def delete(call: Call) -> Reply:
 def compact(call: Call) -> Reply:
     """Fold pending writes into the index now, and answer when that is done."""
     index = call.service.catalog.index(call.name)
+    if len(index) <= ROWS_COMPACTED_HERE:
+        return as_json(schema.Compacted(index.compact()))
 
     def when_idle() -> dict[str, Any]:
         while (state := index.info())["compacting"] and not call.service.stopped.wait(0.1):
@@ -193,30 +209,34 @@ def _compactions(call: Call) -> Lane:
     return call.service.lanes.compactions
 
 
-_INDEX = "/indexes/{name}"
-_READ, _WRITE = Right.READ, Right.WRITE
+_read = partial(Operation, right=Right.READ)
+_write = partial(Operation, right=Right.WRITE, lane=_writes)
+_AT = "POST /indexes/{name}/"
 
-SEARCH = Operation("POST", f"{_INDEX}/search", search, _READ, search_lane, schema.Results, schema.Search)
-# fmt: off
+SEARCH = _read(_AT + "search", search, schema.Search, schema.Results, lane=search_lane)
 OPERATIONS = [
     SEARCH,
-    Operation("POST", f"{_INDEX}/search/batch", search_batch, _READ, batch_lane, schema.BatchResults, schema.Batch,
-              arrow_options=schema.SearchOptions),
-    Operation("POST", f"{_INDEX}/explain", explain, _READ, _slow, schema.Explanation, schema.Explain),
-    Operation("POST", f"{_INDEX}/get", get, _READ, _by_size, schema.Items, schema.Get),
-    Operation("POST", f"{_INDEX}/list", list_items, _READ, _by_size, schema.Page, schema.List),
-    Operation("POST", f"{_INDEX}/count", count, _READ, _light, schema.Counted, schema.Count),
-    Operation("GET", _INDEX, info, _READ, _light, schema.Info),
-    Operation("GET", "/indexes", list_indexes, _READ, _light, schema.Indexes),
-    Operation("GET", "/metrics", metrics, _READ, _light, str),
-    Operation("PUT", _INDEX, create, _WRITE, _writes, schema.Info, schema.Create, status=201),
-    Operation("POST", f"{_INDEX}/upsert", upsert, _WRITE, _writes, schema.Counted, schema.Upsert,
-              arrow_options=schema.Empty),
-    Operation("POST", f"{_INDEX}/set_metadata", set_metadata, _WRITE, _writes, schema.Counted, schema.SetMetadata),
-    Operation("POST", f"{_INDEX}/delete", delete, _WRITE, _writes, schema.Counted, schema.Delete),
-    Operation("POST", f"{_INDEX}/compact", compact, _WRITE, _compactions, schema.Compacted, schema.Empty),
-    Operation("DELETE", _INDEX, drop, _WRITE, _writes, schema.Status),
-    Operation("GET", "/healthz", healthz, Right.NONE, _loop, schema.Status),
-    Operation("GET", "/readyz", readyz, Right.NONE, _loop, schema.Status),
+    _read(
+        _AT + "search/batch",
+        search_batch,
+        schema.Batch,
+        schema.BatchResults,
+        lane=batch_lane,
+        arrow_options=schema.SearchOptions,
+    ),
+    _read(_AT + "explain", explain, schema.Explain, schema.Explanation, lane=_slow),
+    _read(_AT + "get", get, schema.Get, schema.Items, lane=_by_size),
+    _read(_AT + "list", list_items, schema.List, schema.Page, lane=_by_size),
+    _read(_AT + "count", count, schema.Count, schema.Counted, lane=_light),
+    _read("GET /indexes/{name}", info, None, schema.Info, lane=_light),
+    _read("GET /indexes", list_indexes, None, schema.Indexes, lane=_light),
+    _read("GET /metrics", metrics, None, str, lane=_light),
+    _write("PUT /indexes/{name}", create, schema.Create, schema.Info, status=201),
+    _write(_AT + "upsert", upsert, schema.Upsert, schema.Counted, arrow_options=schema.Empty),
+    _write(_AT + "set_metadata", set_metadata, schema.SetMetadata, schema.Counted),
+    _write(_AT + "delete", delete, schema.Delete, schema.Counted),
+    _write(_AT + "compact", compact, schema.Empty, schema.Compacted, lane=_compactions),
+    _write("DELETE /indexes/{name}", drop, None, schema.Status),
+    Operation("GET /healthz", healthz, None, schema.Status, right=Right.NONE, lane=_loop),
+    Operation("GET /readyz", readyz, None, schema.Status, right=Right.NONE, lane=_loop),
 ]
-# fmt: on

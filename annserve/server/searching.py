@@ -146,7 +146,7 @@ def check_answer_size(snapshot: Snapshot, lists: int, length: int, with_vectors:
 
 def _kind(request: schema.Search) -> int:
     """All that decides a search's cost, but for the query itself."""
-    condition = request.filter and msgspec.json.encode(request.filter)
+    condition = msgspec.json.encode(request.filter) if request.filter else None
     by_id = request.id is None
     return hash(
         (request.k, request.recall, request.effort, request.exact, request.include_vectors, by_id, condition)
