@@ -1,0 +1,38 @@
+FROM python:3.11-slim-bookworm AS build
+
+RUN pip install --no-cache-dir uv==0.14.0
+ENV UV_PROJECT_ENVIRONMENT=/opt/annserve \
+    UV_COMPILE_BYTECODE=1 \
+    UV_NO_CACHE=1 \
+    UV_PYTHON_DOWNLOADS=never
+WORKDIR /src
+
+# The dependencies come first, so that a change to the source reuses their layer.
+COPY pyproject.toml uv.lock ./
+RUN uv sync --frozen --no-default-groups --no-install-project
+COPY README.md ./
+COPY annserve annserve
+RUN uv sync --frozen --no-default-groups --no-editable
+
+
+FROM python:3.11-slim-bookworm
+
+# A new named volume takes its owner from the folder that it is mounted on.
+RUN useradd --uid 10001 --create-home annserve \
+    && install -d -o annserve -g annserve -m 700 /data /data/indexes /data/cache
+COPY --from=build /opt/annserve /opt/annserve
+ENV PATH=/opt/annserve/bin:$PATH \
+    ANNSERVE_CACHE_DIR=/data/cache \
+    ANNSERVE_HOST=0.0.0.0 \
+    ANNSERVE_PORT=8000
+USER 10001
+WORKDIR /data
+VOLUME ["/data/indexes", "/data/cache"]
+EXPOSE 8000
+
+# The start period covers compiling the kernels into an empty cache.
+HEALTHCHECK --interval=10s --timeout=5s --start-period=120s \
+    CMD ["python", "-c", "import os, urllib.request as u; u.urlopen(f\"http://127.0.0.1:{os.environ['ANNSERVE_PORT']}/readyz\")"]
+
+ENTRYPOINT ["annserve"]
+CMD ["serve"]
