@@ -27,9 +27,9 @@ class Examiner:
 
     def __init__(self, training: Training, given: Floats | None) -> None:
         self._training = training
-        self._mask = training.learnable
+        self._mask = training.holdout.learnable
         self._source = "held-out rows" if given is None else "the queries given"
-        queries = training.vectors[training.held_out] if given is None else given
+        queries = training.vectors[training.holdout.probes] if given is None else given
         self._queries = queries[training.rng.permutation(len(queries))[:_GIVEN_QUERIES]].astype(np.float32)
         counts = QUERIES | {1: _GIVEN_QUERIES}
         self._counts = {
@@ -68,15 +68,16 @@ class Examiner:
                 queries, k, effort=level, selection=selection, threads=self._training.threads
             )
             cost = _FIXED_COST + (engine.work_done() - before) / len(queries)
-            yield Point(level, *estimate((distances <= radii[:, None]).mean(axis=1), k), cost)
-            level *= ratio
+            point = Point(level, *estimate((distances <= radii[:, None]).mean(axis=1), k), cost)
+            yield point
+            level *= ratio if 0.7 < point.recall < 0.997 else max(ratio, 1.6)
 
     def calibration(self, engine: Engine) -> Any:
         """The recall curves, as plain JSON."""
         curves: dict[int, list[Point]] = {k: [] for k in self._counts}
         with progress.step("Measuring recall", len(curves)) as advance:
             for k, curve in curves.items():
-                for point in self.sweep(engine, k, _LEAST_LEVEL, 1.5):
+                for point in self.sweep(engine, k, _LEAST_LEVEL, 1.2 if k < 100 else 1.5):
                     curve.append(point)
                     if point.recall == 1 or point.low > 0.9995:
                         break

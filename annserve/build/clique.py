@@ -39,10 +39,10 @@ def train_clique(training: Training, queries: np.ndarray | None) -> None:
     neighbours = _find_neighbours(training, shelf)
     examiner = Examiner(training, queries)
     with progress.step("Learning cliques"):
-        _learn(shelf, neighbours, ignored=~training.learnable[shelf.rows])
+        _learn(shelf, neighbours, ignored=~training.holdout.learnable[shelf.rows])
     training.settings["shape"] = msgspec.to_builtins(best_shape(training, examiner, shape))
     training.settings["calibration"] = examiner.calibration(training.engine())
-    if len(training.held_out):
+    if len(training.holdout.probes):
         _learn(shelf, neighbours, ignored=np.zeros(len(training), np.bool_))
 
 
@@ -51,7 +51,7 @@ def _place_anchors(training: Training) -> Indices:
     rng, count, learnable = (
         training.rng,
         partition.anchor_count(len(training)),
-        np.flatnonzero(training.learnable),
+        np.flatnonzero(training.holdout.learnable & training.holdout.originals),
     )
     with progress.step("Placing anchors"):
         points = training.points(sample(learnable, count * partition.ROWS_AN_ANCHOR, rng))
@@ -82,7 +82,11 @@ def _place_anchors(training: Training) -> Indices:
 
 def _fill_parts(training: Training, nearest: Indices) -> Rows:
     """Split each anchor's rows into parts, and store the rows, their codes and the codes of the centres."""
-    coder, learnable, seed = Coder(training.arrays), training.learnable, int(training.rng.integers(2**31))
+    coder, learnable, seed = (
+        Coder(training.arrays),
+        training.holdout.learnable,
+        int(training.rng.integers(2**31)),
+    )
     row_counts = np.bincount(nearest, minlength=len(coder.anchors.rows))
     part_counts = partition.part_count(row_counts)
     block_counts = -(-part_counts // LANES)
@@ -138,11 +142,14 @@ def _find_neighbours(training: Training, shelf: Rows) -> Indices:
     engine = training.engine(
         {"rows": np.arange(len(training), dtype=np.uint32)}
     )  # so that it answers in slots
-    neighbours = np.empty((NEIGHBOURS, len(training)), np.uint32)
+    # A row that is its own neighbour teaches nothing. Copies stay so: their searches would be all ties.
+    neighbours = np.tile(np.arange(len(training), dtype=np.uint32), (NEIGHBOURS, 1))
 
     def find(span: slice) -> None:
-        vectors = shelf.read(span)
-        neighbours[:, span] = engine.search(vectors, NEIGHBOURS, effort=0.6, threads=1, memory=False)[0].T
+        slots = span.start + np.flatnonzero(training.holdout.originals[shelf.rows[span]])
+        neighbours[:, slots] = engine.search(
+            shelf.read(slots), NEIGHBOURS, effort=0.6, threads=1, memory=False
+        )[0].T
 
     training.each("Finding neighbours", find, spans(len(training), 1024))
     return neighbours

@@ -28,7 +28,7 @@ def train_hybrid(training: Training, queries: Floats | None) -> None:
     axes = _principal_axes(training)
     parts, memories = _allocate(training, axes)
     # So many rows an anchor balances the time spent on anchors with the time spent on their rows.
-    learnable, spacing = training.learnable, math.sqrt(len(training) / MEMORIES) / 2
+    learnable, spacing = training.holdout.learnable, math.sqrt(len(training) / MEMORIES) / 2
     drawn = []
     for part in range(MEMORIES):
         rows = np.flatnonzero(parts == part)
@@ -57,7 +57,7 @@ def train_hybrid(training: Training, queries: Floats | None) -> None:
 
 def _principal_axes(training: Training) -> Floats:
     """(width, NEURONS), by subspace iteration, which never forms a width × width matrix."""
-    points = training.points(sample(np.flatnonzero(training.learnable), _AXES_ROWS, training.rng))
+    points = training.points(sample(np.flatnonzero(training.holdout.learnable), _AXES_ROWS, training.rng))
     points = points[typical(np.sqrt(squares(points)))]
     axes = training.rng.standard_normal((training.space.width, NEURONS), np.float32)
     with threadpool_limits(1):  # so that the result does not depend on the thread count
@@ -72,7 +72,7 @@ def _allocate(training: Training, axes: Floats) -> tuple[Longs, Floats]:
     Random rows seed the parts, and every further row joins the part that scores it highest. Rows
     take turns in groups small enough that the memories change little meanwhile.
     """
-    order = training.rng.permutation(np.flatnonzero(training.learnable))
+    order = training.rng.permutation(np.flatnonzero(training.holdout.learnable))
     parts, sizes = np.empty(len(training), np.int64), np.ones(MEMORIES)
 
     def cues(rows: Longs) -> Floats:
@@ -100,8 +100,8 @@ def _allocate(training: Training, axes: Floats) -> tuple[Longs, Floats]:
             for part in np.unique(chosen):
                 sums[part] += outer_sum(placed[chosen == part])
             sizes += np.bincount(chosen, minlength=MEMORIES)
-        if len(training.held_out):
-            place(training.held_out)
+        if len(held_out := np.flatnonzero(~training.holdout.learnable)):
+            place(held_out)
     return parts, (sums / sizes[:, None, None]).astype(np.float32)
 
 

@@ -8,15 +8,16 @@ from numpy.typing import NDArray
 
 from annserve.build.calibrate import QUERIES
 from annserve.build.clique import train_clique
+from annserve.build.holdout import hold_out
 from annserve.build.hybrid import train_hybrid
-from annserve.build.space import fit_space, sample
+from annserve.build.space import fit_space
 from annserve.build.work import Allocate, Training
 from annserve.errors import InvalidInputError
 from annserve.kernels.structs import Floats, aligned
 from annserve.metric import Metric
 from annserve.threads import usable_cpus
 
-FEWEST_ROUTED = 2048  # rows: among fewer, an exact search is as fast
+FEWEST_ROUTED = 2048  # distinct rows: among fewer, an exact search is as fast
 
 
 class Trained(NamedTuple):
@@ -57,10 +58,10 @@ def train(
     if method not in METHODS:
         raise InvalidInputError(f"unknown method {method!r:.40}; use {', '.join(METHODS)}", field="method")
     vectors, rng = np.asarray(vectors), np.random.default_rng(seed)
-    route = method if len(vectors) >= FEWEST_ROUTED else "exact"
     queries = queries if queries is not None and len(queries) else None
+    holdout = hold_out(vectors[: 0 if method == "exact" else None], QUERIES[1] if queries is None else 0, rng)
+    route = method if holdout.originals.sum() >= FEWEST_ROUTED else "exact"
     space = fit_space(vectors, metric, rng)
-    held_out = sample(len(vectors), min(QUERIES[1], len(vectors) // 8) if queries is None else 0, rng)
     settings = space.settings | {
         "method": method,
         "route": route,
@@ -68,7 +69,7 @@ def train(
         "calibration": None,
     }
     training = Training(
-        vectors, space, held_out, threads or usable_cpus(), rng, allocate, settings, space.arrays
+        vectors, space, holdout, threads or usable_cpus(), rng, allocate, settings, space.arrays
     )
     METHODS[route](training, queries)
     return Trained(training.arrays, training.settings)

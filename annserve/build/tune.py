@@ -12,6 +12,7 @@ from annserve.index.engine.plans import Shape
 _RECALL = 0.975  # between the two that users ask for most
 _QUERIES = 400
 _STEP = 2.0
+_LEAST_CAUTION = 0.5  # with less, the highest recalls are out of reach
 _WORTH_A_STEP = 0.97  # a smaller saving may be chance
 _STEEPNESS = 0.35  # cost grows about as misses to minus this power
 
@@ -37,7 +38,7 @@ def best_shape(training: Training, examiner: Examiner, shape: Shape) -> Shape:
                 start = shape
                 for _ in range(10):
                     trial = msgspec.structs.replace(shape, **{name: getattr(shape, name) * factor})
-                    if (tried := cost(trial, best)) > best * _WORTH_A_STEP:
+                    if trial.caution < _LEAST_CAUTION or (tried := cost(trial, best)) > best * _WORTH_A_STEP:
                         break
                     shape, best = trial, tried
                 if shape != start:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from annserve import progress
+from annserve.build.holdout import Holdout
 from annserve.build.space import chunks
 from annserve.index.engine import Engine
 from annserve.index.engine.shelf import Rows
@@ -25,7 +26,7 @@ Allocate = Callable[[str, tuple[int, ...], Any], NDArray[Any]]  # a named array 
 class Training:
     vectors: NDArray[Any]
     space: PointSpace
-    held_out: Longs  # rows that nothing may learn from until recall has been measured on them
+    holdout: Holdout
     threads: int
     rng: np.random.Generator
     allocate: Allocate
@@ -38,12 +39,6 @@ class Training:
     @property
     def chunks(self) -> list[slice]:
         return chunks(len(self), self.space.width)
-
-    @property
-    def learnable(self) -> NDArray[np.bool_]:
-        flags = np.ones(len(self), np.bool_)
-        flags[self.held_out] = False
-        return flags
 
     def points(self, rows: Longs) -> Floats:
         points = np.empty((len(rows), self.space.width), np.float32)

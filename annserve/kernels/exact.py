@@ -1,6 +1,6 @@
 """Exact search: measure every row of a scope, with bounds that hold in the worst case."""
 
-from annserve.kernels.jit import entry, kernel
+from annserve.kernels.jit import entry, merged
 from annserve.kernels.layout import GROUP, Query, Scope, Scratch, Shelf, Space
 from annserve.kernels.query import accept, round_finely
 from annserve.kernels.rank import begin, measure, rank_shortlist, report
@@ -17,7 +17,7 @@ class ExactJob(Struct):
     k: int
 
 
-@kernel
+@merged
 def measure_shelf(space: Space, shelf: Shelf, bits: Bytes, group: Longs, scratch: Scratch) -> None:
     """Have each valid query of the group measure and rank the slots whose bits are set."""
     slots, size, count = scratch.slots, len(shelf.rows), 0

@@ -29,6 +29,14 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
 
 
+def merged(function: Function) -> Function:
+    """Paste a function into its one caller before compiling.
+
+    Numba optimises a kernel's callees again with it, so each level above a large kernel costs seconds.
+    """
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
 def entry(function: Function) -> Function:
     """Compile a kernel that Python calls, on first use, and keep the result on disk."""
     folder = _cache_folder()

@@ -11,7 +11,7 @@ from numpy import uint16 as u16
 from numpy import uint32 as u32
 
 from annserve.kernels.estimate import scan
-from annserve.kernels.jit import inlined, kernel
+from annserve.kernels.jit import inlined, kernel, merged
 from annserve.kernels.layout import (
     CENTRE_BLOCKS,
     CHUNK,
@@ -113,7 +113,8 @@ def wake(router: Router, anchors: int, wanted: int, bits: Bytes, scratch: Scratc
             count += 1
     scratch.work[CENTRE_BLOCKS] += count
     scan(router.centres, blocks[:count], bits, scratch)
-    count = _pick_visible(scratch.estimates, count * 32, wanted, bits, scratch)
+    # Masses of copies have one centre, and a few of their parts will do.
+    count = min(_pick_visible(scratch.estimates, count * 32, wanted, bits, scratch), 2 * wanted + 8)
     for i in range(count):
         picks[i] = heads[2 * blocks[picks[i] >> 5] + 1] + (picks[i] & 31)
     parts, opened = scratch.parts, scratch.opened
@@ -124,7 +125,7 @@ def wake(router: Router, anchors: int, wanted: int, bits: Bytes, scratch: Scratc
     scratch.opened = opened
 
 
-@kernel
+@merged
 def _measure_picks(job: Job, shelf: Shelf, parts: Indices, count: int, scratch: Scratch) -> None:
     picks, heads, slots = scratch.picks, shelf.parts.heads, scratch.slots[scratch.fresh :]
     for i in range(count):
@@ -166,7 +167,7 @@ def sift(job: Job, plan: Plan, shelf: Shelf, parts: Indices, bits: Bytes, scratc
     _measure_picks(job, shelf, parts, pick_masked(masks, size, scratch.picks), scratch)
 
 
-@kernel
+@merged
 def _gather_votes(plan: Plan, shelf: Shelf, scratch: Scratch) -> int:
     """Leave the cliques of the fresh rows within reach in `targets`, and their votes in `distances`."""
     records, distances, picks, targets = shelf.records, scratch.distances, scratch.picks, scratch.targets
@@ -181,7 +182,7 @@ def _gather_votes(plan: Plan, shelf: Shelf, scratch: Scratch) -> int:
     return count
 
 
-@kernel
+@merged
 def vote(plan: Plan, shelf: Shelf, scratch: Scratch) -> None:
     """Each fresh row excites the parts of its clique, the more so the nearer it is; open those that fire.
 

@@ -1,7 +1,7 @@
 """One query's way through a clique index: the memory, wider if a scope hides its hits, then added rows."""
 
 from annserve.kernels.estimate import compare, fill_table, multiply
-from annserve.kernels.jit import entry, inlined, kernel
+from annserve.kernels.jit import entry, merged
 from annserve.kernels.layout import CHUNK, DOT, GROUP, Job, Query, Scratch
 from annserve.kernels.query import accept, past_horizon, round_finely
 from annserve.kernels.rank import begin, edge, rank_shortlist, report
@@ -10,7 +10,7 @@ from annserve.kernels.select import PRESENT
 from annserve.kernels.structs import Doubles, Floats, Indices, Longs, at
 
 
-@kernel
+@merged
 def _search_as_calibrated(job: Job, scratch: Scratch) -> bool:
     """False if the scope hides too much near the query for the calibration to hold."""
     plan, everything = job.plan, job.scope.part_bits[:0]
@@ -27,7 +27,7 @@ def _search_as_calibrated(job: Job, scratch: Scratch) -> bool:
     return settled and scratch.hidden <= job.hidden_share * (scratch.hidden + scratch.measured)
 
 
-@kernel
+@merged
 def _search_warily(job: Job, scratch: Scratch) -> bool:
     """Double the parts opened until that stops finding nearer rows. False if over budget.
 
@@ -54,7 +54,7 @@ def _search_warily(job: Job, scratch: Scratch) -> bool:
     return edge(query) < PRESENT
 
 
-@kernel
+@merged
 def _open_overflow(job: Job, anchors: Indices, scratch: Scratch) -> None:
     """Sift the overflow parts of those anchors that have not had their turn."""
     scope, parts, count = job.scope, scratch.parts, 0
@@ -69,26 +69,28 @@ def _open_overflow(job: Job, anchors: Indices, scratch: Scratch) -> None:
     sift(job, job.overflow, scope.added, parts[:count], scope.added_bits, scratch)
 
 
-@kernel
+@merged
 def _search_added(job: Job, scratch: Scratch) -> None:
     """Added rows wait under their anchors: try those of the opened parts, then ever more of the nearest."""
     query, heads, anchors = scratch.query, job.scope.built.parts.heads, scratch.blocks
     everything, wanted = job.scope.part_bits[:0], job.overflow.anchors
     for i in range(scratch.opened):
         anchors[i] = heads[2 * scratch.parts[i]]
-    count, query.gained = scratch.opened, 0
+    count, query.gained, patience = scratch.opened, 0, 0
     while True:
         for anchor in scratch.picks[: pick_anchors(job.router, wanted, everything, scratch)]:
             anchors[count] = anchor
             count += 1
         _open_overflow(job, anchors[:count], scratch)
-        if query.gained == 0 or wanted >= len(job.router.anchors.norms):
+        # Where added rows take every place, they may be of a new kind that the anchors sort badly.
+        patience = 2 if query.gained >= job.k else 1 if query.gained else patience - 1
+        if patience <= 0 or wanted >= len(job.router.anchors.norms):
             break
         count, query.gained, wanted = 0, 0, 3 * wanted
     rank_shortlist(job.space, job.scope.added, query)
 
 
-@inlined
+@merged
 def _find(job: Job, scratch: Scratch) -> bool:
     query = scratch.query
     round_finely(job.space, query, certain=False)

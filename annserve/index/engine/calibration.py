@@ -22,13 +22,14 @@ class Calibration(msgspec.Struct, frozen=True):
     curves: dict[int, list[Point]]  # by k, in order of level
 
     def level(self, k: int, recall: float) -> float | None:
-        """The least level whose recall is surely at least this, or None past what was measured.
+        """The least measured level whose recall is surely at least this, or None past what was measured.
 
         A k between two measured ones takes the greater of their levels.
         """
         if not self.curves or k > max(self.curves) or recall == 1:
             return None
-        levels = [_level_for(self.curves[measured], recall) for measured in self._around(k)]
+        curves = (self.curves[measured] for measured in self._around(k))
+        levels = [next((point.level for point in curve if point.low >= recall), None) for curve in curves]
         return None if None in levels else max(filter(None, levels))
 
     def default_level(self, k: int, target: float) -> float:
@@ -57,14 +58,3 @@ class Calibration(msgspec.Struct, frozen=True):
         below = [measured for measured in sorted(self.curves) if measured <= k]
         above = [measured for measured in sorted(self.curves) if measured >= k]
         return below[-1:] + above[:1]
-
-
-def _level_for(curve: list[Point], recall: float) -> float | None:
-    """Misses fall about as a power of the level, so the curve is read between logarithms."""
-    sureness = -np.log1p(-np.maximum.accumulate([point.low for point in curve]))
-    wanted = -np.log1p(-recall)
-    if wanted > sureness[-1]:
-        return None
-    reached = int(np.searchsorted(sureness, wanted))
-    span = slice(max(reached - 1, 0), reached + 1)
-    return float(np.exp(np.interp(wanted, sureness[span], np.log([point.level for point in curve[span]]))))

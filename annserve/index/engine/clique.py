@@ -30,7 +30,9 @@ from annserve.kernels.structs import Floats, Longs
 
 _LANDMARKS = 128
 _ORDERED_BYTES = 16 << 20  # of codes: fewer stay in cache whatever the order of the queries
-_UNCALIBRATED_SIGMAS = 2.0  # for rows and queries of a kind that the calibration did not see
+# The allowance for noise where the calibration does not reach: rows far from the query, and rows that
+# the codebook never saw.
+_WARY_SIGMAS, _OVERFLOW_SIGMAS = 1.6, 3.0
 _LARGEST_WARY_POOL = 1000
 
 
@@ -90,8 +92,8 @@ class CliqueRoute(Route):
             scope=selection.scope,
             k=k,
             plan=plan_for(self._shape, k, level / max(share, 0.5) ** 1.5),
-            wary=plan_for(self._shape, pool, level, _UNCALIBRATED_SIGMAS),
-            overflow=plan_for(self._shape, k, level, _UNCALIBRATED_SIGMAS + 0.5),
+            wary=plan_for(self._shape, pool, level, _WARY_SIGMAS),
+            overflow=plan_for(self._shape, k, level, _OVERFLOW_SIGMAS),
             hidden_share=1.0 if selection.scattered else min(1.25 - share, 0.6),
             tolerance=int(pool * miss / 2),
             budget=int(exact_cost / self._block_cost),

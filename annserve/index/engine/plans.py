@@ -37,7 +37,7 @@ def _plan(
 ) -> Plan:
     reach = 0.5 * k**-0.5 * level**0.65
     # At low levels, skipping the rows that would only just enter is the cheapest recall to give up.
-    slack = 0.25 * reach - min(0.15, 0.025 / level) if gain else 0.0
+    slack = 0.25 * reach / (1 + level / 20) - min(0.15, 0.025 / level) if gain else 0.0
     sigmas = shape.caution * (0.55 + 0.12 * level**0.75 if gain else 0.6 + 0.3 * level**0.6)
     return Plan(
         pool=k,
@@ -48,7 +48,7 @@ def _plan(
         slack=max(slack, 0.0) * shape.contrast if least_sigmas else slack * shape.contrast,
         gain=min(gain, 16.0),
         reach=reach * shape.contrast,
-        crowd=(2 * shape.breadth + 150 + 8 * k) * math.sqrt(level),
+        crowd=(2 * shape.breadth + 150 + 8 * k) * (math.sqrt(level) + level / 4),
     )
 
 
