@@ -26,13 +26,14 @@ class Sweep:
     only: Filter | None = None
 
     def runs(self, tuning: Judge, reported: Judge) -> Iterator[Run]:
-        ladder = self.choose(tuning)
+        ladder, at_top = self.choose(tuning), 0
         for params in ladder:
             run = self.measure(params, reported)
             yield run
-            # A few lucky queries do not show that the top has been reached.
-            sure = run.recall_low >= 0.99 or run.queries == len(reported.queries)
-            if (run.recall >= _HIGHEST and sure) or self._too_slow(1 / run.qps):
+            # A few lucky queries can seem to reach the top, so they get a second setting to confirm it.
+            if run.recall >= _HIGHEST:
+                at_top += 2 if run.recall_low >= 0.99 or run.queries == len(reported.queries) else 1
+            if at_top >= 2 or self._too_slow(1 / run.qps):
                 break
         if isinstance(self.method, Own) and DEFAULT_SEARCH not in ladder[: ladder.index(params) + 1]:
             yield self.measure(DEFAULT_SEARCH, reported)
