@@ -1,6 +1,6 @@
 """What ids, metadata, filters and writes cost on a large index.
 
-    python benchmarks/items.py photo-sift.hdf5 FOLDER [--method exact]
+    python benchmarks/items.py photo-sift-128-euclidean.hdf5 FOLDER [--method exact]
 
 The indexes are built in FOLDER once and kept. Every figure is a median, and no input is used twice.
 """

@@ -1,3 +1,4 @@
+import itertools
 import pickle
 import subprocess
 import sys
@@ -6,6 +7,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pytest
+import xxhash
 
 import annserve
 from annserve.build import job
@@ -129,6 +131,16 @@ def test_create_refuses_an_existing_index(tmp_path):
     with pytest.raises(ConflictError, match="already exists"):
         annserve.create(tmp_path, 8)
     assert annserve.open(tmp_path).dim == 4
+
+
+def test_string_ids_that_share_a_hash_stay_apart(tmp_path):
+    first = {}
+    for id in map(str, itertools.count()):
+        if (twin := first.setdefault(xxhash.xxh3_64_intdigest(id.encode()) >> 32, id)) != id:
+            break
+    assert annserve.build(points(1), tmp_path, ids=[twin]).get([id]) == []
+    index = annserve.build([[1], [2]], tmp_path, ids=[twin, id])
+    assert [item["vector"].tolist() for item in index.get([id, twin])] == [[2], [1]]
 
 
 def test_a_table_s_other_columns_become_metadata(tmp_path):

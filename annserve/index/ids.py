@@ -1,15 +1,16 @@
-"""The ids of a version's built rows: from row to id, and back by binary search in their sorted order."""
+"""The ids of a version's built rows: from row to id, and back by binary search."""
 
-from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from annserve.index.strings import Arrays, Strings
 
 ABSENT = -1
+_ROW_BITS = 2**32 - 1
 
 
 class Ids(Protocol):
@@ -53,6 +54,7 @@ class IntegerIds:
 class StringIds:
     def __init__(self, arrays: Arrays) -> None:
         self._strings = Strings.stored(arrays, "ids")
+        self._table = arrays["ids.table"]
         self.order = arrays["ids.order"].data
 
     def at(self, rows: NDArray[np.int64]) -> NDArray[Any]:
@@ -60,13 +62,20 @@ class StringIds:
         return ids if rows.ndim == 1 else ids.reshape(rows.shape)
 
     def find(self, ids: list[Any]) -> NDArray[np.int64]:
-        return np.array([self._find(id.encode()) for id in ids], np.int64)
+        wanted = [id.encode() for id in ids]
+        hashes = _hashes(wanted, len(wanted))
+        starts, ends = self._table.searchsorted(hashes), self._table.searchsorted(hashes | _ROW_BITS, "right")
+        rows, table = np.full(len(ids), ABSENT), self._table.data
+        for i in np.flatnonzero(starts < ends).tolist():
+            for entry in table[starts[i] : ends[i]]:
+                if self._strings[entry & _ROW_BITS] == wanted[i]:
+                    rows[i] = entry & _ROW_BITS
+        return rows
 
-    def _find(self, wanted: bytes) -> int:
-        row = self.order[
-            bisect_left(self.order, wanted, hi=len(self.order) - 1, key=self._strings.__getitem__)
-        ]
-        return row if self._strings[row] == wanted else ABSENT
+
+def _hashes(ids: Iterable[bytes], count: int) -> NDArray[np.uint64]:
+    """The high half of each id's hash. The table keeps the row in the low half, and is sorted."""
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, ids), np.uint64, count) & ~np.uint64(_ROW_BITS)
 
 
 def stored_ids(arrays: Arrays, rows: int) -> Ids:
@@ -88,4 +97,6 @@ def id_arrays(ids: Any) -> dict[str, NDArray[Any]]:
     if not len(ids):
         return {}
     order = pc.sort_indices(ids).to_numpy().view(np.int64)
-    return {**Strings.of_arrow(ids).to_arrays("ids"), "ids.order": order}
+    strings = Strings.of_arrow(ids)
+    table = np.sort(_hashes(strings, len(ids)) | np.arange(len(ids), dtype=np.uint64))
+    return {**strings.to_arrays("ids"), "ids.order": order, "ids.table": table}

@@ -33,6 +33,8 @@ def interrupt(patch, step, action):
 
     def watched(function, name):
         def call(*arguments, **options):
+            if name == "unlink" and reached[-2:] == [name, name]:  # two stand for all of a folder's files
+                return function(*arguments, **options)
             reached.append(name)
             if len(reached) == step:
                 action()
