@@ -5,7 +5,7 @@ import sys
 import typer
 
 from annserve import progress
-from annserve.cli import upkeep
+from annserve.cli import datasets, upkeep
 from annserve.cli.bench import bench
 from annserve.cli.build import build
 from annserve.cli.demo import demo
@@ -28,6 +28,7 @@ app.command()(serve)
 app.command()(bench)
 for command in (upkeep.info, upkeep.verify, upkeep.compact, upkeep.export, upkeep.backup, upkeep.restore):
     app.command()(command)
+app.add_typer(datasets.app, name="datasets")
 app.command()(reproduce)
 
 

@@ -3,7 +3,8 @@
 from annserve.datasets.dataset import Dataset
 from annserve.datasets.ids import as_ids
 from annserve.datasets.metadata import JSON_COLUMN, json_texts, records
-from annserve.datasets.reading import from_memory, read, read_queries
+from annserve.datasets.parquet import write_parquet
+from annserve.datasets.reading import from_memory, read, read_queries, read_truth
 
 __all__ = [
     "JSON_COLUMN",
@@ -13,5 +14,7 @@ __all__ = [
     "json_texts",
     "read",
     "read_queries",
+    "read_truth",
     "records",
+    "write_parquet",
 ]

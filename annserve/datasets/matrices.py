@@ -49,7 +49,7 @@ def read_vecs(path: Path) -> Content:
 
 
 def read_bin(path: Path) -> Content:
-    """big-ann's layout: uint32 rows, uint32 columns, the values. Its ground truth has distances after them."""
+    """big-ann's layout: uint32 rows, uint32 columns, the values. Its truth has distances after them."""
     size, dtype = path.stat().st_size, np.dtype(BINS.get(path.suffix.lower(), "<i4"))
     if size < 8:
         raise InvalidInputError("the file ends inside its header")
@@ -57,7 +57,7 @@ def read_bin(path: Path) -> Content:
     needed = rows * dim * dtype.itemsize
     if size - 8 != needed and not (dtype == "<i4" and size - 8 == 2 * needed):
         raise InvalidInputError(
-            f"the header states {rows:,} rows of {dim:,} {dtype.name} values, which take {needed + 8:,} bytes, "
+            f"the header states {rows:,} rows of {dim:,} {dtype.name} values, or {needed + 8:,} bytes, "
             f"but the file has {size:,}"
         )
     return Content([Block(np.memmap(path, dtype, "r", 8, (rows, dim)))])

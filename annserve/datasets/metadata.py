@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from annserve import limits
+from annserve import json_text, limits
 from annserve.errors import InvalidInputError, LimitError
 from annserve.threads import spans
 from annserve.vectors import Place
@@ -39,7 +39,7 @@ def from_records(rows: Iterable[Any], place: Place = "row {}".format) -> pa.Tabl
         try:
             if record is not None and not isinstance(record, dict | Mapping):
                 raise TypeError(f"it is {type(record).__name__}, not a dict")
-            texts.append(_encode(record or {}))
+            texts.append(json_text.encode(record or {}))
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidInputError(
                 f"{place(row)}: the metadata is not a JSON object: {error}", field="metadata"
@@ -158,18 +158,3 @@ def _objects(column: Any, place: Place) -> list[Any]:
         except (msgspec.DecodeError, RecursionError) as error:
             raise InvalidInputError(f"{place(row)}: {error}", field="metadata") from None
     return values
-
-
-def _plain(value: Any) -> Any:
-    """What msgspec does not write by itself: NumPy's and pandas' values, and subclasses."""
-    if isinstance(value, np.floating | np.datetime64):
-        return float(str(value)) if isinstance(value, np.floating) else str(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    for method in ("tolist", "isoformat"):
-        if hasattr(value, method):
-            return getattr(value, method)()
-    raise TypeError(f"JSON has no form for {type(value).__name__}")
-
-
-_encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode

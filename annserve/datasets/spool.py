@@ -13,9 +13,9 @@ IN_MEMORY_BYTES = 128 * 2**20
 _CONVERTED_AT_ONCE = 2**20  # values
 
 
-def chunks(matrix: Any) -> list[slice]:
+def chunks(rows: int, dim: int) -> list[slice]:
     """Row ranges small enough to convert in memory."""
-    return spans(matrix.shape[0], max(1, _CONVERTED_AT_ONCE // matrix.shape[1]))
+    return spans(rows, max(1, _CONVERTED_AT_ONCE // dim))
 
 
 def stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -54,7 +54,7 @@ class Spool:
         """Go over to float32, since the rows to come are not of the byte type so far."""
         earlier = self.finish()
         self.dtype, self.rows, self._held, self._file = np.dtype(np.float32), 0, [], None
-        for span in chunks(earlier):
+        for span in chunks(len(earlier), self.dim):
             self.append(earlier[span])
 
 

@@ -1,0 +1,149 @@
+"""Blocks from one source after another, checked and joined into one matrix with its ids and metadata."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from annserve.datasets import text
+from annserve.datasets.dataset import Block, Content
+from annserve.datasets.formats import naming
+from annserve.datasets.metadata import stacked
+from annserve.datasets.spool import IN_MEMORY_BYTES, Spool, chunks, stored_type
+from annserve.errors import InvalidInputError
+from annserve.metric import Metric
+from annserve.vectors import check_dimension, check_rows
+
+
+class _Labels(NamedTuple):
+    """What a block says of its rows, besides their vectors."""
+
+    start: int
+    rows: int
+    ids: pa.Array | None
+    metadata: pa.Table | None
+    untyped: bool
+
+
+class Gathering:
+    def __init__(self, metric: Metric, wanted: range | None = None) -> None:
+        """Only the `wanted` rows' vectors are checked and kept."""
+        self.rows = 0
+        self._metric, self._wanted = metric, wanted
+        self._paths: list[Path | None] = []
+        self._starts: list[int] = []
+        self._labels: list[_Labels] = []
+        self._spool: Spool | None = None
+        self._borrowed: NDArray[Any] | None = None
+
+    def place(self, row: int) -> str:
+        source = bisect_right(self._starts, row) - 1
+        path = self._paths[source]
+        return f"{path}, " * (path is not None) + f"row {row - self._starts[source]}"
+
+    def add(self, path: Path | None, content: Content, *, alone: bool = False) -> None:
+        """`alone` promises that no other source follows, so a ready matrix need not be copied."""
+        whole = alone and isinstance(content.blocks, list) and len(content.blocks) == 1
+        for block in self.add_labels(path, content):
+            with naming(path):
+                self._check_shape(block.vectors)
+            if self._spool is not None:
+                self._add_vectors(path, block.vectors, self._spool, whole)
+
+    def add_labels(self, path: Path | None, content: Content) -> Iterator[Block]:
+        """Take in each block's ids and metadata, and pass the block on."""
+        self._paths.append(path)
+        self._starts.append(self.rows)
+        with naming(path):
+            for block in content.blocks:
+                yield block
+                rows = block.vectors.shape[0]
+                self._labels.append(_Labels(self.rows, rows, block.ids, block.metadata, content.untyped))
+                self.rows += rows
+
+    def vectors(self) -> NDArray[Any]:
+        if self._borrowed is not None:
+            return self._borrowed
+        if self._spool is None:
+            raise InvalidInputError(f"{self._paths[0] or 'the table'}: there are no rows")
+        return self._spool.finish()
+
+    def ids(self) -> pa.Array | None:
+        runs: list[tuple[int, pa.Array | None]] = []
+        for (untyped, _), group in groupby(
+            self._filled(), lambda b: (b.untyped, b.ids is None or b.ids.type)
+        ):
+            blocks = list(group)
+            ids = None if blocks[0].ids is None else pa.concat_arrays([block.ids for block in blocks])
+            runs.append((blocks[0].start, text.typed_ids(ids) if untyped and ids is not None else ids))
+        kinds = [
+            "no ids" if ids is None else "integer ids" if ids.type == pa.int64() else "string ids"
+            for _, ids in runs
+        ]
+        for (start, _), kind in zip(runs, kinds, strict=True):
+            if kind != kinds[0]:
+                raise InvalidInputError(
+                    f"{self.place(start)}: {kind} here, but {kinds[0]} before", field="id"
+                )
+        return None if not runs or runs[0][1] is None else pa.concat_arrays([ids for _, ids in runs])
+
+    def metadata(self) -> pa.Table | None:
+        tables, lengths = [], []
+        runs = groupby(self._filled(), lambda b: (b.untyped, b.metadata is None or b.metadata.schema))
+        for (untyped, _), group in runs:
+            blocks = list(group)
+            table = (
+                None if blocks[0].metadata is None else pa.concat_tables(block.metadata for block in blocks)
+            )
+            if untyped and table is not None:
+                table = pa.table(
+                    {n: text.typed_column(table[n].combine_chunks()) for n in table.column_names}
+                )
+            tables.append(table)
+            lengths.append(sum(block.rows for block in blocks))
+        return stacked(tables, lengths)
+
+    def _filled(self) -> list[_Labels]:
+        return [block for block in self._labels if block.rows] or self._labels[:1]
+
+    def _check_shape(self, matrix: Any) -> None:
+        if len(matrix.shape) != 2 or matrix.dtype.kind not in "fiub":
+            raise InvalidInputError(
+                f"expected a matrix of numbers, a vector a row; got {matrix.dtype} of shape {matrix.shape}",
+                field="vector",
+            )
+        check_dimension(matrix.shape[1], self._spool.dim if self._spool else None)
+        self._spool = self._spool or Spool(matrix.shape[1], stored_type(matrix.dtype))
+
+    def _add_vectors(self, path: Path | None, matrix: Any, spool: Spool, whole: bool) -> None:
+        low, high = 0, matrix.shape[0]
+        if self._wanted is not None:
+            low, high = (
+                min(max(end - self.rows, 0), high) for end in (self._wanted.start, self._wanted.stop)
+            )
+        # A small file is copied even so, which leaves the user free to overwrite it.
+        if whole and _is_ready(matrix) and (path is None or matrix.nbytes > IN_MEMORY_BYTES):
+            self._borrowed = matrix[low:high]
+            self._check(self._borrowed, low)
+            return
+        for span in chunks(high - low, spool.dim):
+            with naming(path), np.errstate(over="ignore"):
+                rows = np.ascontiguousarray(
+                    matrix[low + span.start : low + span.stop], stored_type(matrix.dtype)
+                )
+            self._check(rows, low + span.start)
+            spool.append(rows)
+
+    def _check(self, rows: NDArray[Any], offset: int) -> None:
+        check_rows(np.asarray(rows), self._metric, lambda row: self.place(self.rows + offset + row))
+
+
+def _is_ready(matrix: Any) -> bool:
+    if not isinstance(matrix, np.ndarray):
+        return False
+    return matrix.dtype == stored_type(matrix.dtype) and matrix.flags.c_contiguous and matrix.flags.aligned

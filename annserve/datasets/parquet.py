@@ -1,0 +1,86 @@
+"""Parquet: anybody's to read, and ours to write."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import pyarrow as pa
+
+from annserve.datasets.columns import Columns
+from annserve.datasets.dataset import Content
+from annserve.datasets.ids import as_ids
+from annserve.datasets.metadata import from_records, json_texts
+from annserve.errors import InvalidInputError
+from annserve.metric import Metric
+from annserve.vectors import as_vectors
+
+_METRIC_KEY = b"annserve.metric"
+_BATCH_BYTES = 2**22
+
+
+def read_parquet(path: Path, columns: Columns) -> Content:
+    from pyarrow import parquet
+
+    # Without these two, Arrow holds whole row groups, and many a file is one row group.
+    file = parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False)
+    metric = (file.schema_arrow.metadata or {}).get(_METRIC_KEY)
+    return Content(columns.blocks(_tables(file)), metric and metric.decode())
+
+
+def _tables(file: Any) -> Iterator[pa.Table]:
+    with file:
+        footer = file.metadata
+        if not footer.num_rows:
+            if any(isinstance(kind, pa.FixedSizeListType) for kind in file.schema_arrow.types):
+                yield file.schema_arrow.empty_table()  # which still tells the dimension
+            return
+        size = sum(footer.row_group(group).total_byte_size for group in range(footer.num_row_groups))
+        for batch in file.iter_batches(
+            min(max(_BATCH_BYTES * footer.num_rows // max(size, 1), 1024), 16_384)
+        ):
+            yield pa.table(batch)
+
+
+def write_parquet(path: str | Path, batches: Iterable[tuple[Any, Any, Any]], metric: Metric | str) -> None:
+    """Write batches of (ids, vectors, metadata), so that `read` gives the same rows and metric.
+
+    Metadata is None, dicts, or their JSON texts. An index with no rows passes one empty batch, which tells
+    the dimension. The file appears whole or not at all.
+    """
+    from pyarrow import parquet
+
+    path = Path(path)
+    if not path.parent.is_dir():
+        raise InvalidInputError(f"cannot write {path}: there is no folder {path.parent}")
+    tables = (_table(*batch) for batch in batches)
+    first = next(tables)
+    schema = first.schema.with_metadata({_METRIC_KEY: Metric(metric).value})
+    partial = path.with_name(f".{uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            with parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
+                writer.write_table(first)
+                for table in tables:
+                    writer.write_table(table)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _table(ids: Any, vectors: Any, metadata: Any) -> pa.Table:
+    vectors = as_vectors(vectors)
+    if metadata is None:
+        metadata = [None] * len(vectors)
+    if not isinstance(metadata, pa.Array) and not any(isinstance(item, str) for item in metadata):
+        metadata = json_texts(from_records(metadata))
+    return pa.table(
+        {
+            "id": as_ids(ids),
+            "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]),
+            "metadata": pa.ExtensionArray.from_storage(pa.json_(), pa.array(metadata).cast(pa.string())),
+        }
+    )
