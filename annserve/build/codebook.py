@@ -12,7 +12,7 @@ from annserve.kernels.structs import Doubles, Floats
 TRAINING_ROWS = 6144
 MOST_SUBSPACES = 192
 _SPAN = 4  # axes a subspace, so one bit an axis: more bits cost more in scanning than they save in measuring
-_KEPT_ENERGY = 0.9
+_KEPT_ENERGY = 0.88
 _LEAST_SUBSPACES = 32
 
 

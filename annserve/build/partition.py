@@ -19,8 +19,9 @@ ROWS_AN_ANCHOR = 64  # that k-means trains on
 _LARGEST_SPLIT = 64 * FILL  # rows that are fitted to their parts together
 
 
-def anchor_count(rows: int) -> int:
-    return padded(math.isqrt(rows) - 16, 64)
+def anchor_count(rows: int, width: int) -> int:
+    """About √rows, and fewer for wide rows, since a query is compared with every one in full."""
+    return 64 * max(1, round(math.sqrt(rows) * min(1, 128 / width) ** 0.4 / 64))
 
 
 def part_count(rows: Any) -> Any:

@@ -11,6 +11,7 @@ import msgspec
 
 from annserve.kernels.layout import Plan
 
+_FAINTEST_VOTES = 0.3  # below this next to nothing would fire, and voting would only cost
 _MOST = 2**30  # parts, anchors or rows: more than any index has
 
 
@@ -22,8 +23,11 @@ class Shape(msgspec.Struct, frozen=True):
 
 def remembering(shape: Shape, k: int, level: float, least_sigmas: float = 0.0) -> Plan:
     """With the clique memory: few parts are woken, and the votes decide the rest."""
-    parts = shape.breadth * level**0.5 * k**0.15
-    return _plan(shape, k, level, parts, 1.3 * parts**0.55, 1.2 * k**-0.25 * level**0.7, least_sigmas)
+    gain = 1.2 * k**-0.25 * level**0.7
+    if gain * math.sqrt(k) < _FAINTEST_VOTES:
+        return by_centres(shape, k, level, least_sigmas)
+    parts = shape.breadth * min(level**0.5, 2.5 * level) * k**0.15
+    return _plan(shape, k, level, parts, 1.3 * parts**0.55, gain, least_sigmas)
 
 
 def by_centres(shape: Shape, k: int, level: float, least_sigmas: float = 0.0) -> Plan:
@@ -41,8 +45,8 @@ def _plan(
     sigmas = shape.caution * (0.55 + 0.12 * level**0.75 if gain else 0.6 + 0.3 * level**0.6)
     return Plan(
         pool=k,
-        anchors=_whole(anchors),
-        parts=_whole(parts),
+        anchors=_whole(max(anchors, k / 100)),
+        parts=_whole(max(parts, k / 20)),  # enough to hold k rows
         seeds=_whole(k + min(parts, 512) / 6),
         sigmas=max(sigmas, least_sigmas),
         slack=max(slack, 0.0) * shape.contrast if least_sigmas else slack * shape.contrast,
