@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from annserve.build.workers import Workers
     from annserve.datasets import Dataset
     from annserve.index.index import Index
     from annserve.index.snapshot import Snapshot
@@ -27,7 +28,7 @@ def open(path: Location, *, auto_compact: bool = True) -> Index:
     """
     from annserve.index.index import Index
 
-    return Index(_folder(path), _compact, auto_compact=auto_compact)
+    return Index(_folder(path), rebuild, auto_compact=auto_compact)
 
 
 def build(
@@ -43,6 +44,9 @@ def build(
     vector_column: str | None = None,
     id_column: str | None = None,
     threads: int | None = None,
+    memory_limit: int | str | None = None,
+    shards: int = 1,
+    workers: Workers | None = None,
     seed: int = 0,
     discard_writes: bool = False,
     auto_compact: bool = True,
@@ -52,21 +56,27 @@ def build(
     `source` is an array, a table, one or more files, a folder, or a known name such as "sift1m". `queries`,
     an array or a file, are examples to measure recall on in place of held-out rows. An index already at
     `path` is replaced, unless it has taken writes and `discard_writes` is not set.
+
+    The build and its compactions keep within `memory_limit`, such as "2GB", or refuse to start. `shards` are
+    built by local processes, or by `workers` such as `annserve.cluster.RayWorkers(address)`.
     """
-    from annserve.build import job
+    from annserve import limits
+    from annserve.build import job, memory
     from annserve.index.arguments import as_count, as_recall
     from annserve.storage.manifest import Recipe
 
     target_recall = as_recall(target_recall, "target_recall")
     seed = as_count(seed, "seed", most=2**31 - 1, least=0)
     threads = None if threads is None else as_count(threads, "threads")
+    means = job.Means(threads, as_count(shards, "shards", limits.SHARDS), workers)
+    limit = None if memory_limit is None else memory.as_size(memory_limit)
     if path is not None:
         _folder(path).check_replaceable(discard_writes)  # before a long read
     dataset = _dataset(source, ids, metadata, metric, vector_column, id_column)
     folder = _folder(Path("indexes", dataset.name) if path is None else path)
-    recipe = Recipe(dataset.metric.value, method, target_recall, seed)
+    recipe = Recipe(dataset.metric.value, method, target_recall, seed, limit)
     examples = None if queries is None else _queries(queries, dataset)
-    job.build(folder, dataset, recipe, examples, threads, lambda: folder.check_replaceable(discard_writes))
+    job.build(folder, dataset, recipe, examples, means, lambda: folder.check_replaceable(discard_writes))
     return open(folder.path, auto_compact=auto_compact)
 
 
@@ -91,7 +101,7 @@ def create(
         if folder.holds_index():
             raise ConflictError(f"an index already exists at {folder.path}", code="index_exists")
 
-    job.build(folder, nothing, recipe, None, None, check)
+    job.build(folder, nothing, recipe, None, job.Means(), check)
     return open(folder.path, auto_compact=auto_compact)
 
 
@@ -112,18 +122,19 @@ def is_index(path: Location) -> bool:
     return _folder(path).holds_index()
 
 
+def rebuild(folder: Folder, snapshot: Snapshot, threads: int | None) -> None:
+    """What an Index calls to compact itself."""
+    from annserve.build import job
+
+    job.compact(folder, snapshot, threads)
+
+
 def _folder(path: Location) -> Folder:
     from annserve.storage.folder import Folder
 
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise InvalidInputError(f"an index's path is a folder's name, not {path!r:.60}", field="path")
     return Folder(path)
-
-
-def _compact(folder: Folder, snapshot: Snapshot, threads: int | None) -> None:
-    from annserve.build import job
-
-    job.compact(folder, snapshot, threads)
 
 
 def _dataset(

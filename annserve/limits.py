@@ -2,6 +2,7 @@
 
 DIMENSION = 16_384
 K = 10_000
+SHARDS = 256
 BATCH = 10_000  # queries or items in one request
 HITS = 1_000_000  # in one answer over HTTP
 VALUES = 2**24  # of the vectors in one answer over HTTP

@@ -10,7 +10,7 @@ import pytest
 import xxhash
 
 import annserve
-from annserve.build import job
+from annserve.build import shard
 from annserve.errors import ConflictError, InvalidInputError, NotFoundError
 from annserve.results import Hits, hit_lists
 from tests.index.support import contents, points
@@ -106,7 +106,7 @@ def test_an_interrupted_rebuild_leaves_the_old_index(tmp_path, monkeypatch):
     def interrupt(*arguments, **options):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(job, "train", interrupt)
+    monkeypatch.setattr(shard, "train", interrupt)
     with pytest.raises(KeyboardInterrupt):
         annserve.build(points(5), tmp_path)
     assert sorted(tmp_path.rglob("*")) == before

@@ -50,7 +50,7 @@ def _place_anchors(training: Training) -> Indices:
     """Train the anchors and the codebook, and return each row's anchor."""
     rng, count, learnable = (
         training.rng,
-        partition.anchor_count(len(training)),
+        partition.anchor_count(len(training), training.space.width),
         np.flatnonzero(training.holdout.learnable & training.holdout.originals),
     )
     with progress.step("Placing anchors"):
@@ -71,9 +71,10 @@ def _place_anchors(training: Training) -> Indices:
     training.each("Assigning rows", assign, training.chunks)
     # A far outlier's lift must not bring its whole anchor near every query.
     floor = np.quantile(lifts, 0.001, method="higher")
-    mean_lifts = np.bincount(nearest, lifts.clip(floor), count) / np.bincount(nearest, minlength=count).clip(
-        1
-    )
+    lift_sums = np.zeros(count)
+    for span in training.chunks:  # bincount widens all of its input to 64 bits
+        lift_sums += np.bincount(nearest[span], lifts[span].clip(floor), count)
+    mean_lifts = lift_sums / np.bincount(nearest, minlength=count).clip(1)
     training.arrays |= anchors.rows.arrays("anchors") | codebook.axes.arrays("axes")
     training.arrays |= {"codebook": codebook.codewords, "anchor_lifts": mean_lifts.astype(np.float32)}
     training.settings["noise"] = codebook.noise
@@ -143,7 +144,8 @@ def _find_neighbours(training: Training, shelf: Rows) -> Indices:
         {"rows": np.arange(len(training), dtype=np.uint32)}
     )  # so that it answers in slots
     # A row that is its own neighbour teaches nothing. Copies stay so: their searches would be all ties.
-    neighbours = np.tile(np.arange(len(training), dtype=np.uint32), (NEIGHBOURS, 1))
+    neighbours = training.allocate("neighbours", (NEIGHBOURS, len(training)), np.uint32)
+    neighbours[:] = np.arange(len(training), dtype=np.uint32)
 
     def find(span: slice) -> None:
         slots = span.start + np.flatnonzero(training.holdout.originals[shelf.rows[span]])

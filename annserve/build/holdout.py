@@ -19,11 +19,23 @@ class Holdout(NamedTuple):
 
 def hold_out(vectors: NDArray[Any], most: int, rng: np.random.Generator) -> Holdout:
     prints = _fingerprints(vectors, rng)
-    firsts = np.unique(prints, return_index=True)[1]
+    firsts = _first_of_each(prints)
     probes = sample(firsts, min(most, len(firsts) // _MOST_HELD_OUT), rng)
     originals = np.zeros(len(vectors), np.bool_)
     originals[firsts] = True
-    return Holdout(probes, ~np.isin(prints, prints[probes]), originals)
+    learnable, held = np.ones(len(vectors), np.bool_), prints[probes]
+    for span in chunks(len(prints), 4):
+        learnable[span] = np.isin(prints[span], held, invert=True)
+    return Holdout(probes, learnable, originals)
+
+
+def _first_of_each(prints: NDArray[np.uint64]) -> Longs:
+    """As `np.unique(return_index=True)`, in half of its memory."""
+    order = np.argsort(prints, kind="stable")
+    is_first = np.ones(len(prints), np.bool_)
+    for span in chunks(max(len(prints) - 1, 0), 4):
+        is_first[1:][span] = prints[order[1:][span]] != prints[order[span]]
+    return order[is_first]
 
 
 def _fingerprints(vectors: NDArray[Any], rng: np.random.Generator) -> NDArray[np.uint64]:

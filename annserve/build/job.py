@@ -1,23 +1,29 @@
 """From items to a published version: train on the vectors, index the ids and metadata, write, swap."""
 
+import os
 import uuid
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from annserve import progress
-from annserve.build.train import train
+from annserve.build import memory
+from annserve.build.shard import train_within
+from annserve.build.sharded import add_shards
+from annserve.build.space import chunks
+from annserve.build.train import check_method
+from annserve.build.workers import Load, LocalWorkers, Share, Workers
 from annserve.datasets import Dataset
+from annserve.datasets.spool import Spool
 from annserve.errors import ConflictError
 from annserve.index.arguments import metadata_texts
 from annserve.index.fields import Fields
 from annserve.index.ids import id_arrays
 from annserve.index.snapshot import Snapshot
 from annserve.index.strings import Strings
-from annserve.metric import Metric
 from annserve.results import NO_METADATA
 from annserve.storage.folder import Draft, Folder
 from annserve.storage.manifest import Content, IdType, Recipe, Shard, shard_prefix
@@ -25,13 +31,23 @@ from annserve.threads import spans
 
 Queries = NDArray[np.float32] | None
 
+_A_COMPACTED_ROW = 24  # bytes: its number, its slot in the old version, and whether it is live
+
+
+class Means(NamedTuple):
+    """What a build may use."""
+
+    threads: int | None = None
+    shards: int = 1
+    workers: Workers | None = None  # else processes on this machine
+
 
 def build(
     folder: Folder,
     dataset: Dataset,
     recipe: Recipe,
     queries: Queries,
-    threads: int | None,
+    means: Means,
     check: Callable[[], None],
 ) -> None:
     """Publish the dataset in place of whatever the folder holds, if `check` allows it then."""
@@ -39,10 +55,27 @@ def build(
     has_strings = dataset.ids is not None and not pa.types.is_integer(dataset.ids.type)
     id_type: IdType | None = "string" if has_strings else "int64" if rows else None
     metadata = None if dataset.metadata is None else metadata_texts(dataset.metadata)
+    check_method(recipe.method)
     check()
+    vectors = dataset.vectors
+    share = _share(
+        vectors.shape,
+        vectors.nbytes,
+        memory.for_items(dataset.ids, metadata),
+        recipe,
+        means,
+        recipe.memory_limit,
+    )
     with folder.draft(create=True) as draft:
         _add_items(draft, dataset.ids, metadata)
-        shards = _add_vectors(draft, dataset.vectors, recipe, queries, threads)
+        if means.shards == 1 and means.workers is None:
+            shards = _add_whole(draft, vectors, recipe, queries, share)
+        else:
+            pieces = _pieces(vectors.__getitem__, rows, dim)
+            shards = add_shards(
+                draft, pieces, means.shards, recipe, queries, means.workers or LocalWorkers(), share
+            )
+        _add_queries(draft, queries)
         draft.log.create(0)
         with folder.locked():
             check()
@@ -53,10 +86,25 @@ def compact(folder: Folder, snapshot: Snapshot, threads: int | None) -> None:
     """Publish the snapshot's items, with the writes that came after it in the new version's log."""
     old, id_type = snapshot.stored.content, snapshot.items.id_type
     rows = snapshot.rows_matching()
+    means, shape = Means(threads, len(old.shards)), (len(rows), old.dim)
+    limit = (
+        memory.as_size(given)
+        if (given := os.environ.get("ANNSERVE_MEMORY_LIMIT"))
+        else old.recipe.memory_limit
+    )
     with folder.draft() as draft:
-        ids = pa.array(snapshot.ids_at(rows), pa.large_string() if id_type == "string" else pa.int64())
-        _add_items(draft, ids, _metadata(snapshot, rows))
-        shards = _add_vectors(draft, snapshot.vectors_at(rows), old.recipe, snapshot.queries, threads)
+        ids, metadata = _ids(snapshot, rows), _metadata(snapshot, rows)
+        items = [size + _A_COMPACTED_ROW * len(rows) for size in memory.for_items(ids, metadata)]
+        share = _share(shape, 4 * len(rows) * old.dim, items, old.recipe, means, limit)
+        _add_items(draft, ids, metadata)
+        pieces = _pieces(lambda span: snapshot.vectors_at(rows[span]), *shape)
+        if means.shards == 1:
+            shards = _add_whole(draft, _joined(pieces, old.dim), old.recipe, snapshot.queries, share)
+        else:
+            shards = add_shards(
+                draft, pieces, means.shards, old.recipe, snapshot.queries, LocalWorkers(), share
+            )
+        _add_queries(draft, snapshot.queries)
         draft.log.create(snapshot.sequence)
         # Most of the later writes are carried over before the lock is taken, so writers hardly wait.
         carried = _carry_over(folder, draft, old.lineage, snapshot.sequence)
@@ -64,6 +112,33 @@ def compact(folder: Folder, snapshot: Snapshot, threads: int | None) -> None:
             _carry_over(folder, draft, old.lineage, carried)
             content = Content(old.dim, id_type, old.recipe, shards, old.lineage, snapshot.sequence)
             folder.publish(draft, content)
+
+
+def _share(
+    shape: tuple[int, ...], size: int, items: Sequence[int], recipe: Recipe, means: Means, limit: int | None
+) -> Share:
+    """Or a refusal, before any training. `size` is the vectors' in bytes, and `items` from `for_items`."""
+    (rows, dim), (reading, read) = shape, memory.for_reading(size)
+    peak, held = max(reading + items[1], read + items[0]), read + items[1]
+    load = Load(means.shards, -(-rows // means.shards), dim, recipe.method, peak, held)
+    return (means.workers or LocalWorkers()).share(load, means.threads, limit)
+
+
+def _pieces(read: Callable[[slice], NDArray[Any]], rows: int, dim: int) -> Iterator[NDArray[Any]]:
+    return map(read, chunks(rows, dim) or [slice(0)])
+
+
+def _joined(pieces: Iterator[NDArray[Any]], dim: int) -> NDArray[Any]:
+    spool = Spool(dim, np.dtype(np.float32))
+    for piece in pieces:
+        spool.append(piece)
+    return spool.finish()
+
+
+def _ids(snapshot: Snapshot, rows: NDArray[np.int64]) -> pa.Array:
+    kind = pa.large_string() if snapshot.items.id_type == "string" else pa.int64()
+    pieces = [pa.array(snapshot.ids_at(rows[span]), kind) for span in spans(len(rows), 2**16)]
+    return pa.chunked_array(pieces, kind).combine_chunks()
 
 
 def _metadata(snapshot: Snapshot, rows: NDArray[np.int64]) -> Strings | None:
@@ -91,20 +166,16 @@ def _add_items(draft: Draft, ids: pa.Array | None, metadata: Strings | None) -> 
             draft.add(Fields.of(metadata, len(metadata)).arrays)
 
 
-def _add_vectors(
-    draft: Draft, vectors: NDArray[Any], recipe: Recipe, queries: Queries, threads: int | None
+def _add_queries(draft: Draft, queries: Queries) -> None:
+    if queries is not None:
+        draft.add({"queries": queries})
+
+
+def _add_whole(
+    draft: Draft, vectors: NDArray[Any], recipe: Recipe, queries: Queries, share: Share
 ) -> list[Shard]:
-    trained = train(
-        vectors,
-        Metric(recipe.metric),
-        method=recipe.method,
-        target_recall=recipe.target_recall,
-        queries=queries,
-        threads=threads,
-        seed=recipe.seed,
-    )
+    """One shard, trained here on the vectors where they lie."""
+    trained = train_within(vectors, recipe, queries, share.threads, memory.Allocator(share.spare, draft.path))
     with progress.step("Writing"):
         draft.add({shard_prefix(0) + name: array for name, array in trained.arrays.items()})
-        if queries is not None:
-            draft.add({"queries": queries})
     return [Shard(len(vectors), trained.settings)]

@@ -43,6 +43,11 @@ METHODS: dict[str, Callable[[Training, Floats | None], None]] = {
 }
 
 
+def check_method(method: str) -> None:
+    if method not in METHODS:
+        raise InvalidInputError(f"unknown method {method!r:.40}; use {', '.join(METHODS)}", field="method")
+
+
 def train(
     vectors: NDArray[Any],
     metric: Metric,
@@ -55,8 +60,7 @@ def train(
     allocate: Allocate = lambda name, shape, dtype: aligned(shape, dtype),
 ) -> Trained:
     """`vectors` are float32, uint8 or int8. `allocate` makes the arrays that grow with them."""
-    if method not in METHODS:
-        raise InvalidInputError(f"unknown method {method!r:.40}; use {', '.join(METHODS)}", field="method")
+    check_method(method)
     vectors, rng = np.asarray(vectors), np.random.default_rng(seed)
     queries = queries if queries is not None and len(queries) else None
     holdout = hold_out(vectors[: 0 if method == "exact" else None], QUERIES[1] if queries is None else 0, rng)

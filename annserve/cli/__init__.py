@@ -9,6 +9,7 @@ from annserve.cli import datasets, upkeep
 from annserve.cli.bench import bench
 from annserve.cli.build import build
 from annserve.cli.demo import demo
+from annserve.cli.node import node
 from annserve.cli.reproduce import reproduce
 from annserve.cli.search import search
 from annserve.cli.serve import serve
@@ -25,6 +26,7 @@ app.command()(demo)
 app.command()(build)
 app.command()(search)
 app.command()(serve)
+app.command()(node)
 app.command()(bench)
 for command in (upkeep.info, upkeep.verify, upkeep.compact, upkeep.export, upkeep.backup, upkeep.restore):
     app.command()(command)

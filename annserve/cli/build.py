@@ -30,13 +30,30 @@ def build(
         Path | None, typer.Option(help="A file with a row of metadata for each vector.")
     ] = None,
     threads: Annotated[int | None, typer.Option(show_default="all usable CPUs")] = None,
+    memory_limit: Annotated[
+        str | None,
+        typer.Option(
+            envvar="ANNSERVE_MEMORY_LIMIT",
+            help="Working memory, such as 2GB. Compactions keep to it too.",
+            show_default="most of what is free",
+        ),
+    ] = None,
+    shards: Annotated[int, typer.Option(help="Pieces that are built, and may be served, apart.")] = 1,
+    ray: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Build the shards on Ray.", show_default="local processes"),
+    ] = None,
     seed: int = 0,
     discard_writes: Annotated[
         bool, typer.Option("--discard-writes", help="Replace an index even if it has taken writes.")
     ] = False,
 ) -> None:
     """Build an index from vectors, measure its recall, and publish it."""
-    started = time.monotonic()
+    started, workers = time.monotonic(), None
+    if ray is not None:
+        from annserve.cluster import RayWorkers
+
+        workers = RayWorkers(ray)
     index = api.build(
         sources,
         output,
@@ -48,6 +65,9 @@ def build(
         vector_column=vector_column,
         id_column=id_column,
         threads=threads,
+        memory_limit=memory_limit,
+        shards=shards,
+        workers=workers,
         seed=seed,
         discard_writes=discard_writes,
     )

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from annserve.errors import InvalidInputError
+
 
 def _option(variable: str, help: str, *flags: str, **checks: Any) -> Any:
     return typer.Option(*flags, envvar=f"ANNSERVE_{variable}", help=help, **checks)
@@ -28,6 +30,11 @@ def serve(
     allowed_hosts: Annotated[
         str, _option("ALLOWED_HOSTS", "More host names, with commas, that a server without a key answers to.")
     ] = "",
+    ray: Annotated[str | None, _option("RAY", "Keep the shards in Ray actors.", metavar="HOST:PORT")] = None,
+    replicas: Annotated[int, _option("REPLICAS", "With --ray: actors for each shard.", min=1, max=16)] = 1,
+    deadline: Annotated[
+        float, _option("DEADLINE", "With --ray: seconds for all shards to answer.", min=0.001, max=86400)
+    ] = 10.0,
 ) -> None:
     """Serve indexes over HTTP, with a dashboard at / and the API's reference at /docs.
 
@@ -35,7 +42,17 @@ def serve(
     everything, and ANNSERVE_READ_KEY may only read.
     """
     from annserve.server import run
-    from annserve.server.settings import Settings
+    from annserve.server.settings import Settings, open_here
+
+    opener: Any = open_here
+    if ray:
+        from annserve.cluster import RayOpener
+        from annserve.cluster.connection import connect
+
+        opener = RayOpener(ray, replicas, deadline)
+        connect(ray)
+    elif replicas > 1:
+        raise InvalidInputError("--replicas needs --ray; on one machine, --workers adds processes")
 
     settings = Settings(
         path=path or Path("indexes"),
@@ -47,6 +64,7 @@ def serve(
         read_key=os.environ.get("ANNSERVE_READ_KEY", "").strip() or None,
         allow_no_key=allow_no_key,
         allowed_hosts=tuple(allowed_hosts.replace(",", " ").split()),
+        opener=opener,
     )
     if path is None:
         settings.path.mkdir(exist_ok=True)

@@ -4,12 +4,12 @@ import atexit
 import logging
 import os
 import subprocess
-import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from time import monotonic
 
+from annserve import children
 from annserve.errors import DamagedIndexError
 from annserve.index.follower import Follower, continues
 from annserve.index.snapshot import Snapshot
@@ -101,16 +101,7 @@ class Compactor:
             self._starting.release()
 
     def _spawn(self, options: tuple[str, ...]) -> None:
-        # The child imports from where this process does, and not from the working folder (-P).
-        self._child = child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "annserve", "compact", *options, str(self._folder.path)],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, map(str, sys.path)))},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            text=True,
-            errors="replace",
-        )
+        self._child = child = children.start("annserve", "compact", *options, str(self._folder.path))
         with suppress(OSError):  # searches come first
             os.setpriority(os.PRIO_PROCESS, child.pid, os.getpriority(os.PRIO_PROCESS, 0) + 5)
         self._watcher = threading.Thread(target=self._watch, args=(child,), daemon=True)
@@ -120,11 +111,10 @@ class Compactor:
     def _watch(self, child: "subprocess.Popen[str]") -> None:
         _, errors = child.communicate()
         atexit.unregister(self.stop)
-        if not child.returncode:
+        if (cause := children.failure(child, errors)) is None:
             self.failure = None
         elif self._child is child:  # else it was stopped on purpose
-            said = errors.strip().rpartition("\n")[2].removeprefix("error: ")
-            self._fail(said if child.returncode > 0 else f"ended by signal {-child.returncode}")
+            self._fail(cause)
 
     def _fail(self, cause: str) -> None:
         self.failure, self._not_before = cause, monotonic() + RETRY_AFTER

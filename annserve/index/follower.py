@@ -14,6 +14,7 @@ from time import monotonic
 from typing import Any
 
 from annserve.errors import AnnserveError, DamagedIndexError, NotFoundError, UnavailableError
+from annserve.index.shards import OpenEngine
 from annserve.index.snapshot import Snapshot
 from annserve.storage.folder import Folder
 from annserve.storage.log import Write
@@ -30,8 +31,9 @@ class Follower:
     _snapshot: Snapshot
     _live: Version  # whose log takes the writes; newer than the snapshot's while that is being loaded
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, open_engine: OpenEngine) -> None:
         self.folder = folder
+        self._open_engine = open_engine
         self.refused: str | None = None  # why the snapshot is not of the folder's live version
         self._lock = threading.Lock()
         self._bell = Bell()
@@ -46,7 +48,10 @@ class Follower:
 
     def _open(self, version: Version) -> Snapshot:
         self._bell, self._live = Bell(version), version
-        return _load(version)
+        return self._load(version)
+
+    def _load(self, version: Version) -> Snapshot:
+        return Snapshot(version, self._open_engine).after(version.log.read(version.content.sequence))
 
     def fresh(self) -> Snapshot | None:
         """The snapshot, unless the folder needs a look first."""
@@ -151,7 +156,7 @@ class Follower:
         self._raise_known_damage(version)
         files = (version.path, version.files())
         try:
-            return _load(version)
+            return self._load(version)
         except AnnserveError as error:
             if not isinstance(error, UnavailableError):
                 self._damage = files, str(error)
@@ -170,10 +175,6 @@ def continues(version: Version, snapshot: Snapshot) -> bool:
         and version.manifest.version >= snapshot.version
         and version.content.sequence <= snapshot.sequence
     )
-
-
-def _load(version: Version) -> Snapshot:
-    return Snapshot(version).after(version.log.read(version.content.sequence))
 
 
 def _unlock_in_child() -> None:

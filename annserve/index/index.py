@@ -14,6 +14,7 @@ from annserve.errors import AnnserveError
 from annserve.index import compaction, writes
 from annserve.index.arguments import as_count
 from annserve.index.follower import Follower
+from annserve.index.shards import OpenEngine, open_here
 from annserve.index.snapshot import Filter, Snapshot
 from annserve.metric import Metric
 from annserve.results import Hits, Id, Item
@@ -29,13 +30,20 @@ class Index:
     An index may be shared between threads and carried across a fork.
     """
 
-    def __init__(self, folder: Folder, rebuild: compaction.Rebuild, *, auto_compact: bool) -> None:
+    def __init__(
+        self,
+        folder: Folder,
+        rebuild: compaction.Rebuild,
+        *,
+        auto_compact: bool,
+        open_engine: OpenEngine = open_here,
+    ) -> None:
         self.path: Path = folder.path
         self.name = folder.path.name
         self._folder = folder
         self._rebuild = rebuild
         self._auto_compact = auto_compact
-        self._follower = Follower(folder)
+        self._follower = Follower(folder, open_engine)
         self._compactor = compaction.Compactor(folder)
 
     # Reading
@@ -148,6 +156,7 @@ class Index:
             "metric": snapshot.metric.value,
             "id_type": snapshot.items.id_type,
             "bytes": snapshot.stored.size(),
+            "shards": len(snapshot.stored.content.shards),
             "pending": snapshot.pending,
             "deleted": snapshot.deleted,
             "compacting": not self._follower.refused and self._compactor.running,

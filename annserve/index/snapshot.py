@@ -15,14 +15,13 @@ from annserve import limits
 from annserve.errors import InvalidInputError, NotFoundError
 from annserve.index import filters
 from annserve.index.arguments import as_count, as_id, as_id_list, as_knobs
-from annserve.index.engine import Engine, Selection
 from annserve.index.fields import Mask
 from annserve.index.ids import ABSENT
 from annserve.index.items import Items, Rows
-from annserve.index.strings import Arrays
+from annserve.index.shards import OpenEngine, open_here
+from annserve.metric import Metric
 from annserve.results import Hits, Id, Item, JsonText
 from annserve.storage.log import Write
-from annserve.storage.manifest import Content, shard_prefix
 from annserve.storage.version import Version
 from annserve.threads import spans
 from annserve.vectors import as_vectors, check_rows
@@ -39,23 +38,23 @@ class _Match:
 
     def __init__(self, mask: Mask) -> None:
         self.mask = mask
-        self.selection: Selection | None = None
+        self.selection: Any = None  # of the type that this engine makes
 
 
 class Snapshot:
     """Immutable, and safe to share between threads. Index documents the methods that it shares."""
 
-    def __init__(self, stored: Version) -> None:
+    def __init__(self, stored: Version, open_engine: OpenEngine = open_here) -> None:
         """The version as it was built, verified."""
-        arrays, content = stored.arrays(), stored.content
+        arrays, content = stored.item_arrays(), stored.content
         self.stored = stored
         self.version = stored.manifest.version
         self.sequence = content.sequence  # the last write that this includes
         self.dim = content.dim
         self.target_recall = content.recipe.target_recall
         self.queries = arrays.get("queries")  # those given to calibrate on
-        self.engine = _engine(arrays, content)
-        self.metric = self.engine.metric
+        self.engine = open_engine(stored)
+        self.metric = Metric(content.recipe.metric)
         self._hold(Items(arrays, content.rows, content.id_type))
 
     def _hold(self, items: Items) -> None:
@@ -102,7 +101,7 @@ class Snapshot:
             k = as_count(k, "k", limits.K)
         if recall is not None or effort is not None:
             recall, effort = as_knobs(recall, effort)
-        if threads is not None:
+        if threads is not None and (type(threads) is not int or threads < 1):
             threads = as_count(threads, "threads")
         selection = None if filter is None and not self.deleted else self._selection(filter)
         rows, distances = self.engine.search(queries, k, recall, effort, exact, selection, threads, memory)
@@ -210,17 +209,10 @@ class Snapshot:
             self._matches[text] = match
         return match
 
-    def _selection(self, filter: Filter | None) -> Selection | None:
+    def _selection(self, filter: Filter | None) -> Any:
         if not self.deleted and (filter is None or (type(filter) is dict and not filter)):
             return None
         match = self._match(filter)
         if match.selection is None:
             match.selection = self.engine.select(match.mask)
         return match.selection
-
-
-def _engine(arrays: Arrays, content: Content) -> Engine:
-    (shard,) = content.shards
-    prefix = shard_prefix(0)
-    own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
-    return Engine(own, shard.settings)

@@ -39,13 +39,13 @@ class ArrayRecord(msgspec.Struct, frozen=True):
 def write_array(folder: Path, name: str, array: NDArray[Any]) -> ArrayRecord:
     content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
     # One large write lets the page cache hold the file in huge pages.
-    write_file(_file(folder, name), [content])
+    write_file(array_file(folder, name), [content])
     return ArrayRecord(array.dtype.str, array.shape, xxhash.xxh3_64_hexdigest(content))
 
 
 def read_array(folder: Path, name: str, record: ArrayRecord) -> NDArray[Any]:
     """The array, verified, read-only and aligned to a cache line."""
-    path = _file(folder, name)
+    path = array_file(folder, name)
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
@@ -66,7 +66,7 @@ def read_array(folder: Path, name: str, record: ArrayRecord) -> NDArray[Any]:
     return content.view(record.dtype).reshape(record.shape)
 
 
-def _file(folder: Path, name: str) -> Path:
+def array_file(folder: Path, name: str) -> Path:
     return folder / f"{name}.bin"
 
 

@@ -32,6 +32,7 @@ MANIFEST = "annserve.json"
 _STAGED = "annserve.json.staged"
 _VERSION = re.compile(manifest.VERSION_FOLDER)
 _DRAFT = re.compile(r"draft-[0-9a-f]{12}")
+_FINISHED_SHARD = re.compile(r"shard-[0-9a-f]{32}")
 _SYSTEM_LITTER = ("lost+found", ".DS_Store")
 
 
@@ -139,6 +140,9 @@ class Folder:
         (self.path / _STAGED).replace(self.path / MANIFEST)
         self.ring()
         disk.sync_folder(self.path)
+        if not any(map(disk.is_locked, self._folders(_DRAFT))):  # else another build may be making them
+            for path in self._folders(_FINISHED_SHARD):
+                shutil.rmtree(path, ignore_errors=True)
 
     def ring(self) -> None:
         """Tell every reader to look."""
@@ -171,7 +175,7 @@ class Folder:
             (self.path / MANIFEST).touch()
             (self.path / MANIFEST).replace(self.path / _STAGED)
             self.prune()
-            for path in self._folders(_DRAFT):
+            for path in self._folders(_DRAFT) + self._folders(_FINISHED_SHARD):
                 shutil.rmtree(path, ignore_errors=True)
             with suppress(OSError):
                 self.path.rmdir()
@@ -184,7 +188,7 @@ class Folder:
             raise ConflictError(f"{self.path} is a file; an index needs a folder")
         ours = (_STAGED, *_SYSTEM_LITTER)
         if not self.holds_index() and any(
-            name not in ours and not _VERSION.fullmatch(name) and not _DRAFT.fullmatch(name)
+            name not in ours and not any(own.fullmatch(name) for own in (_VERSION, _DRAFT, _FINISHED_SHARD))
             for name in self._names()
         ):
             raise ConflictError(f"{self.path} is not empty and is not an index; choose another folder")

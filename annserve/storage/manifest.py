@@ -21,10 +21,11 @@ class Recipe(msgspec.Struct, frozen=True):
     method: str
     target_recall: float
     seed: int
+    memory_limit: int | None = None  # bytes; without one, it follows the machine
 
 
 class Shard(msgspec.Struct, frozen=True):
-    """An engine's settings for the next `rows` rows. Its arrays' names begin with `shard_prefix`."""
+    """An engine's settings, for the `rows` rows dealt to it. Its arrays' names begin with `shard_prefix`."""
 
     rows: int
     settings: dict[str, Any]

@@ -3,7 +3,7 @@
 import math
 import mmap
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from annserve.storage import disk
 from annserve.storage.arrays import read_array
 from annserve.storage.log import Log
-from annserve.storage.manifest import Manifest
+from annserve.storage.manifest import Manifest, shard_prefix
 
 LOG = "writes.sqlite"
 BELL = "bell"
@@ -29,7 +29,21 @@ class Version:
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """Every array, verified. They stay readable after the version is pruned."""
-        return {name: read_array(self.path, name, record) for name, record in self.manifest.arrays.items()}
+        return self._read(self.manifest.arrays)
+
+    def item_arrays(self) -> dict[str, NDArray[Any]]:
+        """Those that belong to no shard."""
+        prefixes = tuple(map(shard_prefix, range(len(self.content.shards))))
+        return self._read(name for name in self.manifest.arrays if not name.startswith(prefixes))
+
+    def shard_arrays(self, number: int) -> dict[str, NDArray[Any]]:
+        """One shard's, by the names that its engine knows."""
+        prefix = shard_prefix(number)
+        own = self._read(name for name in self.manifest.arrays if name.startswith(prefix))
+        return {name.removeprefix(prefix): array for name, array in own.items()}
+
+    def _read(self, names: Iterable[str]) -> dict[str, NDArray[Any]]:
+        return {name: read_array(self.path, name, self.manifest.arrays[name]) for name in names}
 
     def files(self) -> dict[str, tuple[int, int]]:
         """Each file's size and time of last change."""

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import annserve
-from annserve.build import job
+from annserve.build import job, shard
 from annserve.errors import ConflictError, NotFoundError
 from annserve.index import compaction
 from tests.index.support import contents, points, wait_until
@@ -11,15 +11,15 @@ from tests.index.support import contents, points, wait_until
 @pytest.fixture
 def during_training(monkeypatch):
     """Runs a function in the middle of the next build or compaction."""
-    train = job.train
+    train = shard.train
 
     def arrange(function):
         def interrupted(*arguments, **options):
-            monkeypatch.setattr(job, "train", train)
+            monkeypatch.setattr(shard, "train", train)
             function()
             return train(*arguments, **options)
 
-        monkeypatch.setattr(job, "train", interrupted)
+        monkeypatch.setattr(shard, "train", interrupted)
 
     return arrange
 
@@ -87,8 +87,8 @@ def test_a_compaction_asks_again_for_what_the_build_asked(tmp_path, monkeypatch)
     options = {"method": "exact", "target_recall": 0.9, "seed": 7}
     index = annserve.build(points(5), tmp_path, metric="dot", queries=points(300, seed=1), **options)
     index.delete([0])
-    calls, train = [], job.train
-    monkeypatch.setattr(job, "train", lambda *given, **named: calls.append(named) or train(*given, **named))
+    calls, train = [], shard.train
+    monkeypatch.setattr(shard, "train", lambda *given, **named: calls.append(named) or train(*given, **named))
     index.compact()
     assert options.items() <= calls[0].items()
     assert np.array_equal(calls[0]["queries"], points(300, seed=1))

@@ -96,7 +96,7 @@ def test_a_damaged_version_is_refused_until_it_is_whole(tmp_path, monkeypatch):
     assert index.search([0], 1).distances.tolist() == [1]
     assert "ids.data.bin is damaged" in index.info()["refused"]
     with monkeypatch.context() as patch:
-        patch.setattr(Version, "arrays", lambda self: pytest.fail("verified again"))
+        patch.setattr(Version, "item_arrays", lambda self: pytest.fail("verified again"))
         assert len(index) == 5
     for call in (lambda: index.upsert("a", [1]), index.compact):
         with pytest.raises(DamagedIndexError):
@@ -125,8 +125,8 @@ def test_searches_and_writes_do_not_wait_for_a_compacted_version_to_load(tmp_pat
     other = annserve.open(tmp_path)
     other.compact()
     other.upsert("b", [8])
-    allowed, arrays = threading.Event(), Version.arrays
-    monkeypatch.setattr(Version, "arrays", lambda self: allowed.wait(20) and arrays(self))
+    allowed, arrays = threading.Event(), Version.item_arrays
+    monkeypatch.setattr(Version, "item_arrays", lambda self: allowed.wait(20) and arrays(self))
     index.upsert("c", [9])
     hits = index.search([9], 3)
     allowed.set()
