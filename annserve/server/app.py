@@ -1,9 +1,10 @@
 """The FastAPI application: the API's routes, its reference and the dashboard."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -14,8 +15,9 @@ from starlette.types import Receive, Scope, Send
 
 from annserve.errors import AnnserveError, NotFoundError
 from annserve.server import openapi
-from annserve.server.endpoint import Endpoint, failure
+from annserve.server.endpoint import SMALL_BODY, Call, Endpoint, Headers, failure
 from annserve.server.routes import OPERATIONS, SEARCH
+from annserve.server.searching import search_on_loop
 from annserve.server.service import Service
 from annserve.server.settings import Settings
 
@@ -48,6 +50,23 @@ class App(FastAPI):
                 await self._search(scope, receive, send)
             case _:
                 await super().__call__(scope, receive, send)
+
+    def quick_search(
+        self, name: str, headers: dict[bytes, bytes], body: bytes, send: Callable[[int, Headers, bytes], None]
+    ) -> bool:
+        """Take a search from the protocol, without ASGI. If this gives False, nothing has been done."""
+        endpoint, call = self._search, Call(self._service, name, headers, perf_counter())
+        if len(body) > SMALL_BODY:
+            return False
+        try:
+            endpoint.admit(call)
+            endpoint.decode(call, body)
+            return search_on_loop(call, lambda call, reply: send(*endpoint.finish(call, reply)))
+        except Exception:
+            return False  # it fails in the same way when it comes as an ASGI request, and is answered there
+
+    def finish_quick_searches(self) -> None:
+        self._service.lanes.loop.finish_turn()
 
     def openapi(self) -> dict[str, Any]:
         return openapi.document(OPERATIONS)

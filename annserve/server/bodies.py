@@ -6,7 +6,7 @@ import struct
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 import numpy as np
@@ -44,28 +44,35 @@ def each(entries: list[Raw], kind: Any, field: str) -> Iterator[Any]:
     return (decode(entry, kind, f"{field}[{place}]") for place, entry in enumerate(entries))
 
 
-def to_array(vector: list[float] | bytes, field: str = "vector") -> NDArray[np.float32]:
-    if isinstance(vector, list):
-        try:
-            vector = struct.pack(f"<{len(vector)}f", *vector)  # quicker than NumPy, and notices overflow
-        except OverflowError:
-            raise InvalidInputError(f"{field}: a value is too large for float32", field=field) from None
-    elif len(vector) % 4:
-        raise InvalidInputError(f"{field}: {len(vector)} bytes are not whole float32 values", field=field)
-    return np.frombuffer(vector, "<f4")
+def to_array(vector: list[float] | bytes) -> NDArray[np.float32]:
+    return np.frombuffer(_packed(vector, "vector", 0), "<f4")
 
 
 def to_matrix(vectors: Iterable[list[float] | bytes], dim: int, place: str) -> NDArray[np.float32]:
     """`place` names a row's field, as in "items[{}].vector"."""
     rows = bytearray()
     for row, vector in enumerate(vectors):
-        field = place.format(row)
-        if len(values := to_array(vector, field)) != dim:
-            raise InvalidInputError(
-                f"{field}: expected {dim} values, got {len(values)}", code="dimension_mismatch", field=field
+        if len(packed := _packed(vector, place, row)) != 4 * dim:
+            _refuse_vector(
+                place.format(row), f"expected {dim} values, got {len(packed) // 4}", "dimension_mismatch"
             )
-        rows += values.data
+        rows += packed
     return np.frombuffer(rows, "<f4").reshape(-1, dim)
+
+
+def _packed(vector: list[float] | bytes, place: str, row: int) -> bytes:
+    if isinstance(vector, list):
+        try:
+            return struct.pack(f"<{len(vector)}f", *vector)  # quicker than NumPy, and notices overflow
+        except OverflowError:
+            _refuse_vector(place.format(row), "a value is too large for float32")
+    if len(vector) % 4:
+        _refuse_vector(place.format(row), f"{len(vector)} bytes are not whole float32 values")
+    return vector
+
+
+def _refuse_vector(field: str, cause: str, code: str | None = None) -> NoReturn:
+    raise InvalidInputError(f"{field}: {cause}", code=code, field=field) from None
 
 
 def columns(table: pa.Table, *needed: str, optional: str | None = None) -> dict[str, pa.Array]:

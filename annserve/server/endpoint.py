@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -17,7 +17,6 @@ from annserve.errors import AnnserveError, InvalidInputError, LimitError, Unavai
 from annserve.server import schema
 from annserve.server.access import Guard, Right
 from annserve.server.bodies import decode, encode
-from annserve.server.lanes import Lane
 from annserve.server.service import Service
 
 SMALL_BODY = 64 * 2**10  # quick enough to decode on the event loop
@@ -27,6 +26,7 @@ SILENCE_SECONDS = 30  # within a body
 log = logging.getLogger("annserve")
 
 Reply = tuple[int, bytes, bytes]  # status, media type, body
+Headers = list[tuple[bytes, bytes]]
 
 
 @dataclass(slots=True)
@@ -37,19 +37,24 @@ class Call:
     started: float
     request: Any = None  # the decoded body
     table: Any = None  # the rows of an Arrow body
-    snapshot: Any = None  # set when the call runs on the event loop
+    kind: Hashable = None  # of a search: all that decides its cost, but for the query itself
+    expected: float | None = None  # the seconds that its kind last took
+    snapshot: Any = None  # set when a search runs on the event loop
+
+
+Handler = Callable[[Call], Reply]
 
 
 @dataclass(frozen=True)
 class Operation:
-    """One route. `lane` chooses where `handle` runs for a decoded request; None is the event loop."""
+    """One route. `start` chooses where `handle` runs for a decoded request."""
 
     route: str  # such as "GET /indexes"
-    handle: Callable[[Call], Reply]
+    handle: Handler
     body: type | None
     answer: type
     right: Right
-    lane: Callable[[Call], Lane | None]
+    start: Callable[[Handler, Call], Awaitable[Reply]]
     arrow_options: type | None = None  # what goes with an Arrow body, if the route takes one
     status: int = 200
 
@@ -79,9 +84,8 @@ class Endpoint:
         body: bytes | bytearray = bytearray()
         held = 0
         try:
-            self._guard.admit(call.headers)
+            self.admit(call)
             if operation.body is not None:
-                _check_size(int(call.headers.get(b"content-length", 0)))
                 message = await receive()
                 if message.get("more_body", True):
                     body = await self._read_rest(message, receive)
@@ -90,19 +94,33 @@ class Endpoint:
                     body = message["body"]
             if len(body) > SMALL_BODY:
                 large = service.lanes.writes if operation.right is Right.WRITE else service.lanes.heavy
-                reply = await large.run(lambda: operation.handle(self._decode(call, body, scope)))
-            elif lane := operation.lane(self._decode(call, body, scope)):
-                reply = await lane.run(operation.handle, call)
+                reply = await large.run(
+                    lambda: operation.handle(self.decode(call, body, scope["query_string"]))
+                )
             else:
-                reply = operation.handle(call)
+                reply = await operation.start(
+                    operation.handle, self.decode(call, body, scope["query_string"])
+                )
         except Exception as error:
             reply = failure(error)
         finally:
             service.body_bytes -= held
+        status, headers, content = self.finish(call, reply)
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": content})
+
+    def admit(self, call: Call) -> None:
+        self._guard.admit(call.headers)
+        _check_size(int(call.headers.get(b"content-length", 0)))
+
+    def finish(self, call: Call, reply: Reply) -> tuple[int, Headers, bytes]:
+        status, media_type, content = reply
         # Only real indexes become labels, or requests could add series without end.
-        index = call.name if call.name in service.catalog.opened else ""
-        service.metrics.observe(self._route, index, reply[0], perf_counter() - call.started)
-        await answer(send, *reply)
+        index = call.name if call.name in self._service.catalog.opened else ""
+        self._service.metrics.observe(self._route, index, status, perf_counter() - call.started)
+        headers = [(b"content-type", media_type), (b"content-length", b"%d" % len(content))]
+        headers += _HEADERS_OF_STATUS.get(status, ())
+        return status, headers, content
 
     async def _read_rest(self, message: Any, receive: Receive) -> bytearray:
         """A body that comes in pieces. It counts against HELD_BODIES until the caller releases it."""
@@ -128,7 +146,7 @@ class Endpoint:
             self._service.body_bytes -= len(body)
             raise
 
-    def _decode(self, call: Call, body: Any, scope: Scope) -> Call:
+    def decode(self, call: Call, body: Any, query: bytes = b"") -> Call:
         operation = self._operation
         if operation.body is None:
             return call
@@ -137,10 +155,10 @@ class Endpoint:
                 raise InvalidInputError("this route takes JSON; batch searches and upserts take Arrow")
             call.table = wire.read_table(body)
             options = (call.table.schema.metadata or {}).get(b"options", b"{}")
-            if query := scope["query_string"]:
+            if query:
                 options = encode(decode(options, dict) | _query_options(query))
             call.request = decode(options, operation.arrow_options)
-        elif scope["query_string"]:
+        elif query:
             raise InvalidInputError("with a JSON body, options go in the body and not in the address")
         else:
             call.request = decode(body or b"{}", operation.body)
@@ -185,10 +203,3 @@ def failure(error: Exception) -> Reply:
     status = _STATUS_OF_CODE.get(error.code) or next(by_kind, 400)
     message = re.sub("[\ud800-\udfff]", "?", str(error))  # a file's name need not be UTF-8
     return as_json(schema.Failure(schema.Problem(error.code, message, error.field)), status)
-
-
-async def answer(send: Send, status: int, media_type: bytes, body: bytes) -> None:
-    headers = [(b"content-type", media_type), (b"content-length", b"%d" % len(body))]
-    headers += _HEADERS_OF_STATUS.get(status, ())
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": body})

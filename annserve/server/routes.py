@@ -1,5 +1,6 @@
 """Every route of the API: what it does, who may call it, and where it runs."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -10,15 +11,14 @@ from annserve import wire
 from annserve.errors import DamagedIndexError, InvalidInputError, UnavailableError
 from annserve.server import bodies, schema
 from annserve.server.access import Right
-from annserve.server.endpoint import Call, Operation, Reply, as_json
-from annserve.server.lanes import Lane
+from annserve.server.endpoint import Call, Handler, Operation, Reply, as_json
 from annserve.server.searching import (
-    batch_lane,
     check_answer_size,
     explain,
     search,
     search_batch,
-    search_lane,
+    start_batch,
+    start_search,
 )
 from annserve.threads import spans
 
@@ -184,36 +184,24 @@ def readyz(call: Call) -> Reply:
     return as_json(schema.Status("ready"))
 
 
-def _loop(call: Call) -> None:
-    return None
+async def _at_once(handle: Handler, call: Call) -> Reply:
+    return handle(call)
 
 
-def _light(call: Call) -> Lane:
-    return call.service.lanes.light
+def _in(lane: str) -> Callable[[Handler, Call], Awaitable[Reply]]:
+    return lambda handle, call: getattr(call.service.lanes, lane).run(handle, call)
 
 
-def _slow(call: Call) -> Lane:
-    return call.service.lanes.slow
-
-
-def _by_size(call: Call) -> Lane:
+def _by_size(handle: Handler, call: Call) -> Awaitable[Reply]:
     size = call.request.limit if isinstance(call.request, schema.List) else len(call.request.ids)
-    return call.service.lanes.light if size <= 1000 else call.service.lanes.heavy
-
-
-def _writes(call: Call) -> Lane:
-    return call.service.lanes.writes
-
-
-def _compactions(call: Call) -> Lane:
-    return call.service.lanes.compactions
+    return _in("light" if size <= 1000 else "heavy")(handle, call)
 
 
 _read = partial(Operation, right=Right.READ)
-_write = partial(Operation, right=Right.WRITE, lane=_writes)
+_write = partial(Operation, right=Right.WRITE, start=_in("writes"))
 _AT = "POST /indexes/{name}/"
 
-SEARCH = _read(_AT + "search", search, schema.Search, schema.Results, lane=search_lane)
+SEARCH = _read(_AT + "search", search, schema.Search, schema.Results, start=start_search)
 OPERATIONS = [
     SEARCH,
     _read(
@@ -221,22 +209,22 @@ OPERATIONS = [
         search_batch,
         schema.Batch,
         schema.BatchResults,
-        lane=batch_lane,
+        start=start_batch,
         arrow_options=schema.SearchOptions,
     ),
-    _read(_AT + "explain", explain, schema.Explain, schema.Explanation, lane=_slow),
-    _read(_AT + "get", get, schema.Get, schema.Items, lane=_by_size),
-    _read(_AT + "list", list_items, schema.List, schema.Page, lane=_by_size),
-    _read(_AT + "count", count, schema.Count, schema.Counted, lane=_light),
-    _read("GET /indexes/{name}", info, None, schema.Info, lane=_light),
-    _read("GET /indexes", list_indexes, None, schema.Indexes, lane=_light),
-    _read("GET /metrics", metrics, None, str, lane=_light),
+    _read(_AT + "explain", explain, schema.Explain, schema.Explanation, start=_in("slow")),
+    _read(_AT + "get", get, schema.Get, schema.Items, start=_by_size),
+    _read(_AT + "list", list_items, schema.List, schema.Page, start=_by_size),
+    _read(_AT + "count", count, schema.Count, schema.Counted, start=_in("light")),
+    _read("GET /indexes/{name}", info, None, schema.Info, start=_in("light")),
+    _read("GET /indexes", list_indexes, None, schema.Indexes, start=_in("light")),
+    _read("GET /metrics", metrics, None, str, start=_in("light")),
     _write("PUT /indexes/{name}", create, schema.Create, schema.Info, status=201),
     _write(_AT + "upsert", upsert, schema.Upsert, schema.Counted, arrow_options=schema.Empty),
     _write(_AT + "set_metadata", set_metadata, schema.SetMetadata, schema.Counted),
     _write(_AT + "delete", delete, schema.Delete, schema.Counted),
-    _write(_AT + "compact", compact, schema.Empty, schema.Compacted, lane=_compactions),
+    _write(_AT + "compact", compact, schema.Empty, schema.Compacted, start=_in("compactions")),
     _write("DELETE /indexes/{name}", drop, None, schema.Status),
-    Operation("GET /healthz", healthz, None, schema.Status, right=Right.NONE, lane=_loop),
-    Operation("GET /readyz", readyz, None, schema.Status, right=Right.NONE, lane=_loop),
+    Operation("GET /healthz", healthz, None, schema.Status, right=Right.NONE, start=_at_once),
+    Operation("GET /readyz", readyz, None, schema.Status, right=Right.NONE, start=_at_once),
 ]

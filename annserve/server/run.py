@@ -16,6 +16,7 @@ from uvicorn.supervisors import Multiprocess
 
 from annserve.errors import InvalidInputError
 from annserve.server.catalog import check_path
+from annserve.server.protocol import Protocol
 from annserve.server.settings import Settings
 
 GRACE_SECONDS = 20  # for requests in flight at a stop
@@ -42,6 +43,7 @@ def serve(settings: Settings) -> None:
             factory=True,
             workers=settings.workers,
             lifespan="on",
+            http=Protocol,
             ws="none",
             log_config=_LOGGING,
             access_log=False,

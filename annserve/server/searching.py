@@ -5,25 +5,26 @@ everybody. So a search runs on the loop only if one with the same options, on th
 seen to be quick. That needs no knowledge of what the engine finds slow.
 """
 
+import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from time import perf_counter
 from typing import Any
 
-import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from annserve import limits, wire
 from annserve.errors import InvalidInputError, LimitError
+from annserve.index import filters
 from annserve.index.arguments import as_id
 from annserve.index.snapshot import Snapshot
 from annserve.results import Hits, hit_lists
 from annserve.server import bodies, schema
-from annserve.server.endpoint import Call, Reply, as_json
-from annserve.server.lanes import Lane
+from annserve.server.endpoint import Call, Handler, Reply, as_json, failure
 from annserve.server.live_recall import Sample
 from annserve.threads import spans, usable_cpus
 
@@ -32,51 +33,80 @@ SLOW_SECONDS = 0.005
 HITS_AT_ONCE = 2000  # are encoded, so that no single call holds the interpreter for long
 
 
-def search_lane(call: Call) -> Lane | None:
-    lanes, index = call.service.lanes, call.service.catalog.opened.get(call.name)
-    snapshot = None if index is None else index.fresh()
-    seconds = None if snapshot is None else lanes.timings.last(snapshot, _kind(call.request))
-    if seconds is None:
-        return lanes.slow if call.request.exact else lanes.light
-    if seconds < QUICK_SECONDS and lanes.loop_has_time():
+async def start_search(handle: Handler, call: Call) -> Reply:
+    lanes = call.service.lanes
+    answered: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+    if search_on_loop(call, lambda _, reply: answered.cancelled() or answered.set_result(reply)):
+        return await answered
+    slow = call.request.exact if call.expected is None else call.expected > SLOW_SECONDS
+    return await (lanes.slow if slow else lanes.light).run(handle, call)
+
+
+def search_on_loop(call: Call, done: Callable[[Call, Reply], Any]) -> bool:
+    """Have the search answered at the end of this turn of the loop, if it is known to be quick."""
+    request, lanes = call.request, call.service.lanes
+    call.kind = (
+        (request.k, request.recall, request.effort, request.exact, request.max_distance),
+        (request.include_vectors, request.vector is None, request.id is None),
+        None if request.filter is None else filters.canonical(request.filter),
+    )
+    index = call.service.catalog.opened.get(call.name)
+    if index is None or (snapshot := index.fresh()) is None:
+        return False
+    seconds = call.expected = lanes.timings.last(snapshot, call.kind)
+    quick = seconds is not None and seconds < QUICK_SECONDS
+    if quick and lanes.loop.take(_search_group, (snapshot, call.kind), call, seconds or 0, done):
         call.snapshot = snapshot
-        return None
-    return lanes.slow if seconds > SLOW_SECONDS else lanes.light
+        return True
+    return False
 
 
 def search(call: Call) -> Reply:
     """Find the nearest items to one vector."""
     request: schema.Search = call.request
-    service, snapshot = call.service, call.snapshot
-    if snapshot is None:
-        snapshot = service.catalog.snapshot(call.name)
-    started = perf_counter()
+    snapshot = call.snapshot or call.service.catalog.snapshot(call.name)
     check_answer_size(snapshot, 1, request.k, request.include_vectors)
-    find, query = (snapshot.search_id, request.id) if _by_id(request) else (snapshot.search, _vector(request))
-    hits = find(
-        query,
-        request.k,
-        recall=request.recall,
-        effort=request.effort,
-        filter=request.filter,
-        exact=request.exact,
-    )
-    results = hit_lists(hits, request.max_distance, request.include_vectors)
-    reply = as_json({"results": results, "took_ms": _took_ms(call), "version": snapshot.version})
-    seconds = perf_counter() - started
-    service.lanes.timings.record(snapshot, _kind(request), seconds)
-    if call.snapshot is not None:
-        service.lanes.charge_loop(seconds)
-    if service.auditor.wanted:
+    started = perf_counter()
+    by_id = _by_id(request)
+    find: Any = snapshot.search_id if by_id else snapshot.search
+    query = request.id if by_id else _vector(request)
+    hits = find(query, **_options(request))
+    reply = _answer(call, snapshot, hit_lists(hits, request.max_distance, request.include_vectors))
+    if call.kind:
+        call.service.lanes.timings.record(snapshot, call.kind, perf_counter() - started)
+    if call.service.auditor.wanted:
         _offer(call, snapshot, partial(find, query), hits.distances)
     return reply
 
 
-def batch_lane(call: Call) -> Lane:
+def _search_group(calls: list[Call]) -> list[Reply]:
+    """Searches of one kind on one snapshot. As a batch they share the calls and keep the caches warm."""
+    first = calls[0]
+    request, snapshot = first.request, first.snapshot
+    if len(calls) > 1 and request.vector is not None:
+        with suppress(Exception):  # one by one, the error goes to the request that is at fault
+            started = perf_counter()
+            queries = bodies.to_matrix([call.request.vector for call in calls], snapshot.dim, "vector")
+            hits = _search_many(first, snapshot, queries, threads=1)
+            lists = hit_lists(hits, request.max_distance, request.include_vectors)
+            replies = [_answer(call, snapshot, results) for call, results in zip(calls, lists, strict=True)]
+            first.service.lanes.timings.record(snapshot, first.kind, (perf_counter() - started) / len(calls))
+            return replies
+    return list(map(_search_or_fail, calls))
+
+
+def _search_or_fail(call: Call) -> Reply:
+    try:
+        return search(call)
+    except Exception as error:
+        return failure(error)
+
+
+def start_batch(handle: Handler, call: Call) -> Awaitable[Reply]:
     request, lanes = call.request, call.service.lanes
     count = len(request.vectors if call.table is None else call.table)
     small = count * request.k <= HITS_AT_ONCE and not request.exact
-    return lanes.light if small else lanes.heavy
+    return (lanes.light if small else lanes.heavy).run(handle, call)
 
 
 def search_batch(call: Call) -> Reply:
@@ -94,25 +124,22 @@ def search_batch(call: Call) -> Reply:
         queries = bodies.to_matrix(vectors, snapshot.dim, "vectors[{}]")
     else:
         queries = wire.read_vectors(bodies.columns(call.table, "vector")["vector"], snapshot.dim)
-    hits = snapshot.search(
-        queries,
-        request.k,
-        recall=request.recall,
-        effort=request.effort,
-        filter=request.filter,
-        exact=request.exact,
-        threads=max(1, usable_cpus() // service.settings.workers),
-    )
-    if service.auditor.wanted and count:
-        row = random.randrange(count)
-        _offer(call, snapshot, partial(snapshot.search, queries[row].copy()), hits.distances[row].copy())
+    hits = _search_many(call, snapshot, queries, max(1, usable_cpus() // service.settings.workers))
     if wire.ARROW in call.headers.get(b"accept", b""):
         return 200, wire.ARROW, _arrow_answer(hits, request)
     lists = (
         hit_lists(hits[span], request.max_distance, request.include_vectors)
         for span in spans(count, max(1, HITS_AT_ONCE // request.k))
     )
-    return as_json({"results": bodies.joined(lists), "took_ms": _took_ms(call), "version": snapshot.version})
+    return _answer(call, snapshot, bodies.joined(lists))
+
+
+def _search_many(call: Call, snapshot: Snapshot, queries: NDArray[np.float32], threads: int) -> Hits:
+    hits = snapshot.search(queries, threads=threads, **_options(call.request))
+    if call.service.auditor.wanted and len(queries):
+        row = random.randrange(len(queries))
+        _offer(call, snapshot, partial(snapshot.search, queries[row].copy()), hits.distances[row].copy())
+    return hits
 
 
 def explain(call: Call) -> Reply:
@@ -144,13 +171,14 @@ def check_answer_size(snapshot: Snapshot, lists: int, length: int, with_vectors:
         raise LimitError(f"the vectors asked for are past the limit of {limits.VALUES:,} values an answer")
 
 
-def _kind(request: schema.Search) -> int:
-    """All that decides a search's cost, but for the query itself."""
-    condition = msgspec.json.encode(request.filter) if request.filter else None
-    by_id = request.id is None
-    return hash(
-        (request.k, request.recall, request.effort, request.exact, request.include_vectors, by_id, condition)
-    )
+def _options(request: schema.SearchOptions) -> dict[str, Any]:
+    return {
+        "k": request.k,
+        "recall": request.recall,
+        "effort": request.effort,
+        "filter": request.filter,
+        "exact": request.exact,
+    }
 
 
 def _by_id(request: schema.Search | schema.Explain) -> bool:
@@ -163,8 +191,9 @@ def _vector(request: Any) -> NDArray[np.float32]:
     return bodies.to_array(request.vector)
 
 
-def _took_ms(call: Call) -> float:
-    return int((perf_counter() - call.started) * 1e6) / 1000
+def _answer(call: Call, snapshot: Snapshot, results: Any) -> Reply:
+    took_ms = int((perf_counter() - call.started) * 1e6) / 1000
+    return as_json({"results": results, "took_ms": took_ms, "version": snapshot.version})
 
 
 def _offer(call: Call, snapshot: Snapshot, find: Callable[..., Hits], distances: NDArray[np.float64]) -> None:
