@@ -1,18 +1,10 @@
 FROM python:3.11-slim-bookworm AS build
 
-RUN pip install --no-cache-dir uv==0.14.0
-ENV UV_PROJECT_ENVIRONMENT=/opt/annserve \
-    UV_COMPILE_BYTECODE=1 \
-    UV_NO_CACHE=1 \
-    UV_PYTHON_DOWNLOADS=never
 WORKDIR /src
-
-# The dependencies come first, so that a change to the source reuses their layer.
-COPY pyproject.toml uv.lock ./
-RUN uv sync --frozen --no-default-groups --no-install-project
-COPY README.md ./
+COPY pyproject.toml constraints.txt README.md ./
 COPY annserve annserve
-RUN uv sync --frozen --no-default-groups --no-editable
+RUN python -m venv /opt/annserve \
+    && /opt/annserve/bin/pip install --no-cache-dir --constraint constraints.txt .
 
 
 FROM python:3.11-slim-bookworm
