@@ -1,9 +1,8 @@
 """Which of a table's columns are the vectors and the ids. The rest are metadata."""
 
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -17,6 +16,7 @@ from annserve.datasets import text
 from annserve.datasets.dataset import Block
 from annserve.datasets.ids import as_ids
 from annserve.datasets.metadata import from_columns
+from annserve.datasets.pipeline import converted
 from annserve.errors import InvalidInputError
 from annserve.vectors import Place
 
@@ -60,18 +60,13 @@ class Columns:
             raise InvalidInputError(f"there is no column {min(map(str, missing))!r}; found {_listed(names)}")
 
     def blocks(self, tables: Iterable[pa.Table]) -> Iterator[Block]:
-        """Each table as a block. Threads convert a few while the next is being read."""
-        start, running = 0, deque[Future[Block]]()
-        with ThreadPoolExecutor(workers := min(pa.cpu_count(), 4)) as pool:
-            for table in tables:
-                if not start:
+        def settled() -> Iterator[pa.Table]:
+            for number, table in enumerate(tables):
+                if not number:
                     self.settle(table)
-                running.append(pool.submit(self._block, table, rows_from(start)))
-                start += len(table)
-                if len(running) > workers:
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
+                yield table
+
+        return converted(self._block, settled())
 
     def vectors(self, table: pa.Table, place: Place) -> NDArray[Any]:
         lists = self._lists(table)
@@ -99,10 +94,6 @@ class Columns:
 
     def _lists(self, table: pa.Table) -> pa.Array | None:
         return _as_lists(table[self.vector_names[0]]) if len(self.vector_names) == 1 else None
-
-
-def rows_from(start: int) -> Place:
-    return lambda row: f"row {start + row}"
 
 
 class _Candidate(NamedTuple):
@@ -195,14 +186,17 @@ def _as_lists(column: pa.ChunkedArray) -> pa.Array | None:
     if isinstance(array.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
         return array
     # A few cells tell; matching long lists costs as much as parsing them.
-    if text.is_text(array.type) and text.share_matching(array.drop_null()[:8], text.LIST) >= 0.5:
+    if (
+        text.is_text(array.type)
+        and text.share_matching(array[:SAMPLE_ROWS].drop_null()[:8], text.LIST) >= 0.5
+    ):
         return text.split_lists(array)
     return None
 
 
 def _is_numeric(column: Any) -> bool:
     if text.is_text(column.type):  # most cells, so that a bad one is reported and does not hide its column
-        return text.share_matching(column, rf"{text.NUMBER}\s*$") >= 0.5
+        return text.share_matching(column, rf"(?:{text.NUMBER}|{text.WITH_COMMA})\s*$") >= 0.5
     kind = column.type
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
 

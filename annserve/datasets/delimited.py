@@ -42,6 +42,10 @@ def _tables(path: Path, columns: Columns) -> Iterator[pa.Table]:
             # A spreadsheet may save empty columns beside the table.
             names = {i: name for i, name in enumerate(titles) if name or table[i].null_count < len(table)}
             commas = [i for i in names if dialect.delimiter == ";" and _has_comma_decimals(table[i])]
+        if stray := [i for i in range(dialect.width) if i not in names and table[i].null_count < len(table)]:
+            raise InvalidInputError(
+                f"column {stray[0] + 1} starts empty and unnamed, but has values further on"
+            )
         cells = {i: pc.utf8_trim_whitespace(table[i]) if padded else table[i] for i in names}
         cells |= {i: pc.replace_substring(cells[i], ",", ".") for i in commas}
         if len(table):

@@ -1,6 +1,7 @@
 """JSON Lines, and a JSON array of the same rows. A row is an object, or a bare list of numbers."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,14 @@ import msgspec
 import pyarrow as pa
 
 from annserve.datasets import text
-from annserve.datasets.columns import SAMPLE_ROWS, Columns, rows_from
+from annserve.datasets.columns import SAMPLE_ROWS, Columns
 from annserve.datasets.dataset import Block, Content
 from annserve.datasets.ids import as_ids
 from annserve.datasets.metadata import from_records, json_texts
+from annserve.datasets.pipeline import converted, rows_from
 from annserve.errors import InvalidInputError
 from annserve.threads import spans
+from annserve.vectors import Place
 
 # Values stay as text, so that Arrow parses the vectors and no Python float is made for them.
 Row = dict[str, msgspec.Raw]
@@ -33,31 +36,29 @@ def read_dicts(items: Sequence[Any], columns: Columns) -> Content:
 
 
 def _blocks(batches: Iterable[list[Row]], columns: Columns) -> Iterator[Block]:
-    start = 0
-    for rows in filter(None, batches):
-        place = rows_from(start)
-        if not columns.settled:
-            sample = rows if len(rows[0]) < 50 else rows[:SAMPLE_ROWS]
-            columns.settle(
-                _texts(sample, list(dict.fromkeys(key for row in rows[:SAMPLE_ROWS] for key in row)))
-            )
-        names = columns.vector_names
-        vectors = (
-            columns.vectors(_texts(rows, names), place) if names else columns.vectors(_blank(rows), place)
-        )
-        if columns.for_queries:
-            yield Block(vectors)
-        else:
-            for row in rows:
-                for name in names:
-                    row.pop(name, None)
-            rest = _decoded(rows, start)
-            ids = None if columns.id_name is None else [row.pop(columns.id_name, None) for row in rest]
-            # {"id", "vector", "metadata": {…}} is how this service, and others, write an item.
-            rest = [row["metadata"] if _is_wrapper(row) else row for row in rest]
-            metadata = from_records(rest, place) if any(rest) else None
-            yield Block(vectors, None if ids is None else as_ids(ids, place), metadata)
-        start += len(rows)
+    def settled() -> Iterator[list[Row]]:
+        for rows in filter(None, batches):
+            if not columns.settled:
+                keys = dict.fromkeys(key for row in rows[:SAMPLE_ROWS] for key in row)
+                columns.settle(_texts(rows if len(keys) < 50 else rows[:SAMPLE_ROWS], list(keys)))
+            yield rows
+
+    return converted(partial(_block, columns), settled())
+
+
+def _block(columns: Columns, rows: list[Row], place: Place) -> Block:
+    names = columns.vector_names
+    vectors = columns.vectors(_texts(rows, names) if names else _blank(rows), place)
+    if columns.for_queries:
+        return Block(vectors)
+    for row in rows:
+        for name in names:
+            row.pop(name, None)
+    rest = _decoded(rows, place)
+    ids = None if columns.id_name is None else as_ids([row.pop(columns.id_name, None) for row in rest], place)
+    # {"id", "vector", "metadata": {…}} is how this service, and others, write an item.
+    rest = [row["metadata"] if _is_wrapper(row) else row for row in rest]
+    return Block(vectors, ids, from_records(rest, place) if any(rest) else None)
 
 
 def _batches(path: Path) -> Iterator[list[Row]]:
@@ -108,13 +109,13 @@ def _blank(rows: list[Row]) -> pa.Table:
     return pa.table({"": pa.nulls(len(rows))})
 
 
-def _decoded(rows: list[Row], start: int) -> list[dict[str, Any]]:
+def _decoded(rows: list[Row], place: Place) -> list[dict[str, Any]]:
     decoded = []
-    for number, row in enumerate(rows, start):
+    for number, row in enumerate(rows):
         try:
             decoded.append(msgspec.json.decode(msgspec.json.encode(row)))
         except (msgspec.DecodeError, RecursionError) as error:  # such as 1e999
-            raise InvalidInputError(f"row {number}: {error}") from None
+            raise InvalidInputError(f"{place(number)}: {error}") from None
     return decoded
 
 

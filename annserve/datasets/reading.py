@@ -161,12 +161,13 @@ def _dataset(
     elif side is not None:
         if (table := _as_table(side)) is None:
             extra = from_records(side if hasattr(side, "__iter__") else [side])
+            count = len(extra)
         else:
             if ids is None and id_column in table.column_names:
                 check_distinct(ids := as_ids(table[id_column]), place)
                 table = table.drop_columns(id_column)
-            extra = from_columns(table)
-        _check_count(len(extra if table is None else table), gathering.rows, "rows of metadata", "metadata")
+            extra, count = from_columns(table), len(table)
+        _check_count(count, gathering.rows, "rows of metadata", "metadata")
     if id_column and ids is None:
         raise InvalidInputError(f"there is no column {id_column!r} to take the ids from", field="id")
     if extra is not None:

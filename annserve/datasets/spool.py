@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import IO, Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class Spool:
         self.dim, self.dtype, self.rows = dim, dtype, 0
         self._held: list[NDArray[Any]] = []
         self._file: IO[bytes] | None = None
+        self._writer = ThreadPoolExecutor(1)  # writes one piece while the next is being read
+        self._writing: Future[None] | None = None
 
     def append(self, rows: NDArray[Any]) -> None:
         if rows.dtype != self.dtype and self.dtype != np.float32:
@@ -40,20 +43,27 @@ class Spool:
         self.rows += len(rows)
         if self.rows * self.dim * self.dtype.itemsize > IN_MEMORY_BYTES:
             self._file = self._file or tempfile.TemporaryFile(dir=_disk_folder())  # noqa: SIM115
-            self._file.writelines(piece.data for piece in self._held)
-            self._held.clear()
+            self._wait()
+            self._writing = self._writer.submit(self._file.writelines, [piece.data for piece in self._held])
+            self._held = []
 
     def finish(self) -> NDArray[Any]:
         if self._file is None:
             return np.concatenate([np.empty((0, self.dim), self.dtype), *self._held])
-        with self._file as file:
+        with self._file as file, self._writer:
+            self._wait()
             file.flush()
             return np.memmap(file, self.dtype, "r", shape=(self.rows, self.dim))
+
+    def _wait(self) -> None:
+        if self._writing is not None:
+            self._writing.result()
 
     def _widen(self) -> None:
         """Go over to float32, since the rows to come are not of the byte type so far."""
         earlier = self.finish()
         self.dtype, self.rows, self._held, self._file = np.dtype(np.float32), 0, [], None
+        self._writer = ThreadPoolExecutor(1)
         for span in chunks(len(earlier), self.dim):
             self.append(earlier[span])
 

@@ -1,7 +1,7 @@
 """Numbers written as text, and the files that hold them."""
 
 import gzip
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,16 +15,17 @@ from annserve.vectors import Place
 
 CHUNK_BYTES = 2**21
 NUMBER = r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?|(?i:nan|inf|infinity))"
+WITH_COMMA = r"[+-]?\d[\d.]*,\d+"  # a number in some locale's way, which must not pass for a list of two
 WHOLE = r"[+-]?\d+"
 # As JSON, NumPy, PostgreSQL and people write one. Only the start is matched: a later fault gets its error.
 LIST = rf'"?(?:[\[({{]\s*{NUMBER}(?:[,\s\])}}]|$)|{NUMBER}(?:[,\s]+{NUMBER})+\s*"?$)'
 _AROUND_A_LIST = '[](){}" \t\r\n'
-_MISSING = pa.array(["NA", "N/A", "#N/A", "NaN", "nan", "null", "NULL", "None"], pa.large_string())
+_MISSING = pa.array(["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None"], pa.large_string())
 
 
 def opened(path: Path, mode: str = "rt") -> IO[Any]:
-    options: Any = {"encoding": "utf-8-sig"} if mode == "rt" else {}
-    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode, **options)  # type: ignore[no-any-return,operator]
+    opener: Callable[..., IO[Any]] = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, mode, encoding="utf-8-sig" if mode == "rt" else None)
 
 
 def line_chunks(path: Path) -> Iterator[bytes]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -10,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from annserve.datasets import text
-from annserve.datasets.columns import SAMPLE_ROWS, rows_from
+from annserve.datasets.columns import SAMPLE_ROWS
 from annserve.datasets.dataset import Block, Content
+from annserve.datasets.pipeline import converted
 from annserve.errors import InvalidInputError
 from annserve.vectors import Place
 
@@ -56,18 +58,22 @@ def _blocks(path: Path) -> Iterator[Block]:
     head = _head(path)
     header = _header(head)
     dim = header[1] if header else len(head[0]) - 1
-    start, skip = 0, int(header is not None)
+    rows = 0
+    for block in converted(partial(_block, dim), _lines(path, skip=int(header is not None))):
+        rows += len(block.vectors)
+        yield block
+    if header and rows != header[0]:
+        raise InvalidInputError(f"line 1 states {header[0]:,} rows, but {rows:,} follow it")
+
+
+def _lines(path: Path, skip: int) -> Iterator[pa.Array]:
     for chunk in text.line_chunks(path):
-        lines = pa.array(chunk.split(b"\n"), pa.binary()).cast(pa.string())
-        lines = pc.ascii_rtrim(lines, " \t\r")
-        lines, skip = lines.filter(pc.not_equal(lines, ""))[skip:], 0
-        yield _block(lines, dim, rows_from(start))
-        start += len(lines)
-    if header and start != header[0]:
-        raise InvalidInputError(f"line 1 states {header[0]:,} rows, but {start:,} follow it")
+        lines = pc.ascii_rtrim(pa.array(chunk.split(b"\n"), pa.binary()).cast(pa.string()), " \t\r")
+        yield lines.filter(pc.not_equal(lines, ""))[skip:]
+        skip = 0
 
 
-def _block(lines: pa.Array, dim: int, place: Place) -> Block:
+def _block(dim: int, lines: pa.Array, place: Place) -> Block:
     cells = pc.split_pattern(lines, " ")
     lengths = pc.list_value_length(cells).to_numpy()
     if (lengths != dim + 1).any():

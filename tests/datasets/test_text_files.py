@@ -62,6 +62,8 @@ def test_a_bare_matrix_keeps_its_first_row_and_column(tmp_path, name, delimiter)
         ("a.csv", WIDE + "b,1,2\n", r"'b' is used twice: .*a\.csv, row 1 and .*a\.csv, row 3"),
         ("a.csv", WIDE.encode("utf-16"), "UTF-8"),
         ("a.csv", "", "no rows"),
+        ("a.csv", 'v0,v1\n"0,125",1\n"1.234,5",2\n', "row 0: '0,125' is not a number"),
+        ("a.tsv", "v0\tv1\n0,5\t1\n", "row 0: '0,5' is not a number"),
         ("a.csv", "id,v0,v1\n", "no rows"),
         ("a.csv", "id,v,v\na,1,2\n", "two columns are named 'v'"),
         ("a.csv", "oops,0.5\n1.5,2.5\n1.5,2.5\n", "row 0: 'oops'"),
