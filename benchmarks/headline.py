@@ -3,7 +3,7 @@
     python benchmarks/headline.py DATA.hdf5... [--work FOLDER] [--keep-builds] [-o reports/headline]
 
 Queries are drawn afresh from each file's rows, so that nothing was tuned on them. The peer is built at
-every degree and bit width below, and at each recall it is credited with the fastest. The settings on
+several degrees and bit widths, and at each recall it is credited with the fastest. The settings on
 either side of each recall are then timed again in turns, and the median counts.
 """
 
@@ -39,7 +39,7 @@ from annserve.report import Axis, Chart, Heading, Report, Series, Table, Text
 QUERIES = {1: 10_000, 10: 10_000, 100: 2_000}
 RECALLS = (0.6, 0.8, 0.9, 0.95, 0.99, 0.999)
 ONE_BY_ONE = [(k, recall) for k in (1, 10) for recall in (0.95, 0.99)]
-PEERS = ((32, 32), (64, 32), (32, 8), (64, 8), (32, 4))  # degree and bits; the first is its default
+PEERS = "32x32,64x32,32x8,64x8,32x4"  # degree and bits
 SIDES = ("clique", "centres", "SymphonyQG")
 
 
@@ -55,7 +55,7 @@ def build_both(judge, work):
     build = partial(annserve.build, metric=judge.metric, threads=2)
     build(judge.vectors[:5000], work / "index")  # compiling the kernels is not building
     index, ours = timed(lambda: build(judge.vectors, work / "index"))
-    theirs = build_peer(judge, work, *PEERS[0])
+    theirs = build_peer(judge, work, 32, 32)  # its defaults
     sizes = index.info()["bytes"], (work / "peer-32-32").stat().st_size
     return {"seconds": [ours, theirs], "bytes_a_row": [size / len(judge.vectors) for size in sizes]}
 
@@ -76,12 +76,12 @@ def peer_ladder(name, peer, k):
     return [Setting(name, at(ef)) for ef in rising(k, 2000, 1.35)]
 
 
-def measure(path, work, keep_builds):
+def measure(path, work, variants, keep_builds):
     everything, builds = fresh_split(path, work), work / "builds.json"
     if not (keep_builds and builds.exists()):
         builds.write_text(json.dumps(build_both(everything, work)))
     peers = {}
-    for degree, bits in PEERS:
+    for degree, bits in (map(int, variant.split("x")) for variant in variants.split(",")):
         if not (work / f"peer-{degree}-{bits}").exists():
             build_peer(everything, work, degree, bits)
         peers[f"degree {degree}, {bits} bits"] = rabitqlib.SymqgIndex.load(work / f"peer-{degree}-{bits}")
@@ -143,8 +143,8 @@ def blocks(name, found):
     yield speed_table(found["single"], "One call a query")
     (ours, theirs), (our_size, their_size) = found["builds"]["seconds"], found["builds"]["bytes_a_row"]
     yield Text(
-        f"Built on two cores in {ours:.1f} s, calibration included, against {theirs:.1f} s for the peer at its "
-        f"defaults. {our_size:,.0f} bytes a row against {their_size:,.0f}. "
+        f"Built on two cores in {ours:.1f} s, calibration included, against {theirs:.1f} s for the peer at "
+        f"its defaults. {our_size:,.0f} bytes a row against {their_size:,.0f}. "
         f"Two threads search {found['two_threads']:.2f}× as fast as one."
     )
 
@@ -160,12 +160,13 @@ def main():
     parser.add_argument(
         "--keep-builds", action="store_true", help="reuse the last run's builds and their times"
     )
+    parser.add_argument("--peers", default=PEERS, help="the peer's builds, as degree x bits")
     parser.add_argument("-o", "--out", type=Path, default=Path("reports/headline"))
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     for path in args.sets:
         with progress.shown(), progress.step(path.stem), progress.shown(False):
-            found = measure(path, args.work / path.stem, args.keep_builds)
+            found = measure(path, args.work / path.stem, args.peers, args.keep_builds)
         (args.out / f"{path.stem}.json").write_text(json.dumps(found))
     results = {path.stem: json.loads(path.read_text()) for path in sorted(args.out.glob("*.json"))}
     host = machine.describe(["rabitqlib"])

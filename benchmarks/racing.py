@@ -1,4 +1,4 @@
-"""Timing contestants at equal recall: survey each one's settings, then race those around a recall in turns."""
+"""Timing at equal recall: survey each contestant's settings, then race those around a recall in turns."""
 
 import time
 from collections.abc import Callable
@@ -36,7 +36,7 @@ def timed(work):
 
 
 def fresh_split(path, work, k=100):
-    """The file's rows and queries dealt again, so that nothing was tuned on the queries. `work` keeps the truth."""
+    """The file's rows and queries dealt again, so that nothing was tuned on the queries."""
     data = datasets.read(path)
     rows = np.concatenate([data.vectors, data.queries]).astype(np.float32)
     rows = rows[np.random.default_rng(SPLIT_SEED).permutation(len(rows))]
@@ -48,7 +48,7 @@ def fresh_split(path, work, k=100):
 
 
 class Scorer:
-    """The judge's recall@k for many answers to the same queries. A row found to be a hit is not measured again."""
+    """Recall@k of many answers to the same queries. A row found to be a hit is not measured again."""
 
     def __init__(self, judge, k):
         self.judge, self._reach = judge, judge.reach[:, k - 1, None]
