@@ -88,11 +88,12 @@ class Sweep:
 
 
 def _thinned(points: list[curve.Point]) -> list[int]:
-    """The frontier from its last point below the lowest recall, without points that cost nearly the same."""
-    kept: list[int] = []
-    for place in reversed(curve.frontier(points)):
-        if not kept or points[place][1] * 1.2 < points[kept[-1]][1] or points[place][0] < _LOWEST:
+    """The frontier from its last point below the lowest recall, with both ends but no crowding between."""
+    frontier = curve.frontier(points)
+    too_low = sum(points[place][0] < _LOWEST for place in frontier)
+    first, *rest = frontier[max(too_low - 1, 0) :]
+    kept = [first]
+    for place in rest:
+        if points[place][1] > 1.15 * points[kept[-1]][1] or place == rest[-1]:
             kept.append(place)
-        if points[place][0] < _LOWEST:
-            break
-    return kept[::-1]
+    return kept

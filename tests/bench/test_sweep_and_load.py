@@ -7,7 +7,7 @@ import pytest
 from annserve.bench import load, timing
 from annserve.bench.methods.base import Method, Searcher, Task
 from annserve.bench.recall import Judge
-from annserve.bench.sweep import Sweep
+from annserve.bench.sweep import Sweep, _thinned
 from annserve.metric import Metric
 
 LINE = np.arange(400, dtype=np.float32)[:, None]
@@ -56,6 +56,11 @@ def test_settings_are_chosen_on_the_tuning_queries_alone(clock, tmp_path):
 
     assert (run.params["right below"], run.recall, run.queries) == (True, 0, 300)
     assert (run.qps, run.p99_ms) == pytest.approx((5e5, 0.002))
+
+
+def test_thinning_keeps_both_ends_of_a_flat_curve():
+    assert _thinned([(0.1, 0.5), (0.3, 1), (0.9, 1.01), (0.99, 1.02), (0.5, 2)]) == [1, 3]
+    assert _thinned([(0.7, 1), (0.9, 1.01), (0.99, 2), (1.0, 2.01)]) == [0, 2, 3]
 
 
 def test_a_stall_counts_against_every_request_that_was_due_during_it():
