@@ -129,7 +129,7 @@ def time_writes(vectors, folder, queries):
     show("upsert one item", median(lambda id: index.upsert(id, vectors[0]), names(range(50))))
     show("delete one item", median(index.delete, names(range(50, 100))))
     show("delete 1% by filter", median(lambda year: index.delete(filter={"year": year}), range(2000, 2005)))
-    show("back up", seconds(index.backup, folder / "backup"))
+    show("back up", seconds(lambda: index.backup(folder / "backup", discard_writes=True)))
     show("export", seconds(index.export, folder / "all.parquet"))
     annserve.drop(folder / "backup")
     index.drop()

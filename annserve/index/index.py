@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from annserve import progress
-from annserve.errors import AnnserveError
+from annserve.errors import AnnserveError, InvalidInputError
 from annserve.index import compaction, writes
 from annserve.index.arguments import as_count
 from annserve.index.follower import Follower
@@ -222,6 +222,8 @@ class Index:
         """Write every item to a Parquet file that `build` reads back. Returns how many."""
         from annserve import datasets
 
+        if Path(file).suffix.lower() not in (".parquet", ".pq"):  # nor overwrite a file of another kind
+            raise InvalidInputError(f"an export is Parquet, so {file} must end in .parquet", field="file")
         snapshot = self.snapshot()
         with progress.step("Exporting"):
             batches = (
