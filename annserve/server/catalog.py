@@ -136,6 +136,7 @@ class Catalog:
             raise DamagedIndexError(str(error)) from error
         for exact in (False, True):  # loads or compiles the kernels
             index.search(np.ones(index.dim, np.float32), exact=exact)
+        index.get([])  # imports what reads ids
         return index
 
     def _close(self, name: str, index: Index) -> None:
