@@ -1,10 +1,12 @@
 FROM python:3.11-slim-bookworm AS build
 
+# Such as [ray].
+ARG EXTRAS=""
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY annserve annserve
 RUN python -m venv /opt/annserve \
-    && /opt/annserve/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/annserve/bin/pip install --no-cache-dir --constraint constraints.txt ".${EXTRAS}"
 
 
 FROM python:3.11-slim-bookworm

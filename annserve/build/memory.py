@@ -27,7 +27,7 @@ from annserve.index.strings import Strings
 from annserve.kernels.structs import aligned
 from annserve.threads import spans
 
-# Bytes, from measured peaks. `benchmarks/memory_limit.py` compares their sum with real builds.
+# Bytes, from measured peaks. `benchmarks/scale.py run` measures a real build.
 PROCESS = 260 * 10**6  # Python and the libraries, with the kernels being compiled
 _A_THREAD = 40 * 10**6
 _A_ROW = {"clique": 30, "hybrid": 70, "exact": 0}

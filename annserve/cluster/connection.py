@@ -15,6 +15,7 @@ from annserve.errors import AnnserveError, InvalidInputError, UnavailableError
 _SETTINGS = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "none",  # or a head would still report that its reports are off
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # which would take SIGTERM from the server
 }
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")

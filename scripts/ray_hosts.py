@@ -1,0 +1,159 @@
+"""A Ray head and two workers as separate hosts, with a worker killed in a build and again under load.
+
+    python scripts/ray_hosts.py      needs Linux, root, iproute2 and the extra `ray`
+
+Each host has its own network, process and mount namespaces. They are joined by a bridge that leads nowhere
+else, and share only the folder of the index. All of it ends with this script.
+"""
+
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+import psutil
+
+import annserve
+from annserve.cluster.connection import connect, working_nodes
+from annserve.server.process import running
+
+HEAD = "192.0.2.1"
+ADDRESS = f"{HEAD}:6379"
+NAMESPACES = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+ANNSERVE = [sys.executable, "-m", "annserve"]
+SMALL = "--object-store-memory=100000000"
+PRIVATE = "mount -t tmpfs tmpfs /dev/shm; mount -t tmpfs tmpfs $RAY_TMPDIR; ip link set lo up"
+
+
+def shell(script: str) -> None:
+    subprocess.run(["sh", "-ec", script], check=True)
+
+
+def wait_until(condition, seconds: float = 120) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.05)
+
+
+class Worker:
+    def __init__(self, number: int) -> None:
+        host = f"192.0.2.{number}"
+        script = f"{PRIVATE}; echo; read go; ip addr add {host}/24 dev eth; ip link set eth up; "
+        script += 'exec "$@" >/dev/null'
+        node = [*ANNSERVE, "node", "--join", ADDRESS, "--host", host, "--cpus", "1", "--", SMALL]
+        self.host = psutil.Popen(
+            [*NAMESPACES, "sh", "-ec", script, "sh", *node], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        self.host.stdout.readline()
+        self.cable = f"cable{number}"
+        shell(f"ip link add {self.cable} up master hub type veth peer name eth netns {self.host.pid}")
+        os.write(self.host.stdin.fileno(), b"\n")
+
+    def runs(self, title: str) -> int:
+        own = {child.pid for child in self.host.children(recursive=True)}
+        processes = (one for one in psutil.process_iter(["cmdline"]) if one.pid in own)
+        return sum(title in " ".join(one.info["cmdline"] or []) for one in processes)
+
+    def pull_the_plug(self) -> None:
+        """The cable goes first, so that no peer is told."""
+        shell(f"ip link set {self.cable} down")
+        self.host.kill()
+        self.host.wait()
+
+
+def build(folder: Path, doomed: Worker) -> None:
+    started = time.monotonic()
+    command = [
+        *ANNSERVE,
+        "build",
+        folder / "rows.npy",
+        "-o",
+        folder / "docs",
+        "--shards",
+        "2",
+        "--ray",
+        ADDRESS,
+    ]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as builder:
+        wait_until(lambda: doomed.runs("ray::build_shard"))
+        doomed.pull_the_plug()
+    assert builder.returncode == 0
+    print(f"built in {time.monotonic() - started:.0f} s, although a worker died in its task")
+
+
+def serve(folder: Path, queries: np.ndarray, doomed: Worker, survivor: Worker) -> None:
+    options = "--ray", ADDRESS, "--replicas", "2"
+    with running(folder / "docs", *options) as server, annserve.Client(server.url) as client:
+        index, stop, seconds = client.index("docs"), threading.Event(), []
+        index.upsert(range(10), queries[:10])
+        expected = annserve.open(folder / "docs").search(queries).ids
+        assert doomed.runs("ray::Keeper") == survivor.runs("ray::Keeper") == 2
+
+        def load() -> None:
+            while not stop.is_set():
+                started = time.monotonic()
+                assert np.array_equal(index.search(queries).ids, expected)
+                seconds.append(time.monotonic() - started)
+
+        with ThreadPoolExecutor(2) as pool:
+            loads = [pool.submit(load) for _ in range(2)]
+            try:
+                time.sleep(2)
+                doomed.pull_the_plug()
+                killed = time.monotonic()
+                wait_until(lambda: survivor.runs("ray::Keeper") == 4)
+                restarted = time.monotonic() - killed
+                time.sleep(6)
+            finally:
+                stop.set()
+        for one in loads:
+            one.result()
+        print(
+            f"{len(seconds):,} batches, none failed or wrong: median {1e3 * np.median(seconds):.0f} ms, "
+            f"slowest {max(seconds):.2f} s; the lost actors were restarted after {restarted:.0f} s"
+        )
+        survivor.pull_the_plug()
+        try:
+            index.search(queries)
+        except annserve.AnnserveError as error:
+            print(f"with no worker left: {error.code}: {error}")
+        else:
+            raise AssertionError("an answer came from nowhere")
+
+
+def main(folder: Path) -> None:
+    os.environ.setdefault("ANNSERVE_CACHE_DIR", platformdirs.user_cache_dir("annserve"))
+    os.environ.update(RAY_AUTH_TOKEN=secrets.token_hex(32), HOME=str(folder), RAY_TMPDIR=str(folder / "tmp"))
+    (folder / "tmp").mkdir()
+    shell(f"{PRIVATE}; ip link add hub up type bridge; ip addr add {HEAD}/24 dev hub")
+    head = [*ANNSERVE, "node", "--host", HEAD, "--cpus", "0", "--detach", "--", SMALL]
+    subprocess.run(head, stdout=subprocess.DEVNULL, check=True)
+    rng, ray = np.random.default_rng(0), connect(ADDRESS)
+    np.save(folder / "rows.npy", rng.normal(size=(40_000, 16)).astype(np.float32))
+
+    def have_joined() -> bool:
+        return sum(node["Alive"] for node in ray.nodes()) == 3
+
+    survivor, doomed = Worker(2), Worker(3)
+    wait_until(have_joined)
+    build(folder, doomed)
+    doomed = Worker(4)
+    wait_until(have_joined)
+    assert len(working_nodes(ray)) == 2
+    serve(folder, rng.normal(size=(20, 16)).astype(np.float32), doomed, survivor)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 1 and os.getpid() == 1:  # inside the head's namespaces
+        main(Path(sys.argv[1]))
+    else:
+        with tempfile.TemporaryDirectory() as shared:
+            sys.exit(subprocess.run([*NAMESPACES, sys.executable, __file__, shared]).returncode)
