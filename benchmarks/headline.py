@@ -36,7 +36,7 @@ from annserve.bench import machine
 from annserve.bench.methods.base import rising
 from annserve.report import Axis, Chart, Heading, Report, Series, Table, Text
 
-QUERIES = {1: 10_000, 10: 10_000, 100: 2_000}
+QUERIES = {1: 10_000, 10: 10_000, 100: 1_000}
 RECALLS = (0.6, 0.8, 0.9, 0.95, 0.99, 0.999)
 ONE_BY_ONE = [(k, recall) for k in (1, 10) for recall in (0.95, 0.99)]
 PEERS = "32x32,64x32,32x8,64x8,32x4"  # degree and bits
@@ -89,11 +89,11 @@ def measure(path, work, variants, keep_builds):
     found = {"builds": json.loads(builds.read_text()), "curves": {}, "batch": [], "single": []}
     for k, count in QUERIES.items():
         judge = everything.only(slice(count))
-        climb = partial(survey, scorer=Scorer(judge, k), enough=RECALLS[-1], slowest=2.5 / count)
+        climb = partial(survey, scorer=Scorer(judge, k), enough=RECALLS[-1], slowest=2.5e-4 * max(1, k / 25))
         sides = {name: climb(own_ladder(index, k, memory=name == "clique")) for name in SIDES[:2]}
-        sides["SymphonyQG"] = [
-            step for name, peer in peers.items() for step in climb(peer_ladder(name, peer, k))
-        ]
+        theirs = sides["SymphonyQG"] = []
+        for name, peer in peers.items():
+            theirs += climb(peer_ladder(name, peer, k), rivals=theirs)
         found["curves"][k] = {name: [best.point for best in best_of(own)] for name, own in sides.items()}
         for recall in RECALLS:
             near = {name: around(settings, recall) for name, settings in sides.items()}

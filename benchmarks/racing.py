@@ -13,7 +13,7 @@ from annserve.bench.curve import cost_at, frontier
 from annserve.bench.recall import Judge
 from annserve.confidence import SLACK
 
-TURNS = 5
+TURNS, TURN_SECONDS = 5, 0.15
 EFFORTS = (0.02 * 1.3 ** np.arange(40)).tolist()
 SPLIT_SEED = 2027
 
@@ -64,8 +64,11 @@ class Scorer:
         return len(np.unique(pairs[known | new])) / rows.size
 
 
-def survey(ladder, scorer, enough, slowest):
-    """Time each setting once, until recall is `enough`, stalls, or a query takes `slowest` seconds."""
+def survey(ladder, scorer, enough, slowest, rivals=()):
+    """Time each setting once, until recall is `enough`, stalls, or a query takes `slowest` seconds.
+
+    A ladder that is well behind the `rivals` at a high recall is given up too.
+    """
     done = []
     for setting in ladder:
         rows, seconds = timed(lambda: setting.search(scorer.judge.queries))  # noqa: B023
@@ -73,7 +76,9 @@ def survey(ladder, scorer, enough, slowest):
         done.append(setting)
         earlier = [other for other in done if other.seconds < setting.seconds / 2.5]
         stalled = earlier and 1 - setting.recall > 0.9 * (1 - earlier[-1].recall) and setting.recall > 0.5
-        if setting.recall >= enough or setting.seconds > slowest or stalled:
+        rival = cost_at([other.point for other in rivals], setting.recall)
+        beaten = rival and setting.recall > 0.9 and setting.seconds > 1.3 * rival.cost
+        if setting.recall >= enough or setting.seconds > slowest or stalled or beaten:
             break
     return done
 
@@ -94,7 +99,7 @@ def race(sides, recall, run):
     seconds = {setting: [] for settings in sides.values() for setting in settings}
     for _ in range(TURNS):
         for setting, turns in seconds.items():
-            turns.append(run(setting.search))
+            turns.append(run(setting))
     readings = {
         name: cost_at([(setting.recall, median(seconds[setting])) for setting in settings], recall)
         for name, settings in sides.items()
@@ -103,19 +108,27 @@ def race(sides, recall, run):
 
 
 def in_a_batch(queries):
-    return lambda search: timed(lambda: search(queries))[1] / len(queries)
+    def run(setting):
+        batch = _for_a_turn(queries, setting)
+        return timed(lambda: setting.search(batch))[1] / len(batch)
+
+    return run
 
 
 def one_by_one(queries):
-    singles = list(queries)
-
-    def run(search):
+    def run(setting):
+        singles, search = list(_for_a_turn(queries, setting)), setting.search
         began = time.perf_counter()
         for query in singles:
             search(query)
         return (time.perf_counter() - began) / len(singles)
 
     return run
+
+
+def _for_a_turn(queries, setting):
+    """A slow setting answers fewer of the queries."""
+    return queries[: max(100, int(TURN_SECONDS / (setting.seconds or 1e-9)))]
 
 
 def micros(value):
