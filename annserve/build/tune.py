@@ -10,6 +10,7 @@ from annserve.build.work import Training
 from annserve.index.engine.plans import Shape
 
 _RECALL = 0.975  # between the two that users ask for most
+_ONSET_RECALL = 0.84  # below about this, centres alone were as fast on every set tried
 _QUERIES = 400
 _STEP = 2.0
 _LEAST_CAUTION = 0.5  # with less, the highest recalls are out of reach
@@ -43,4 +44,6 @@ def best_shape(training: Training, examiner: Examiner, shape: Shape) -> Shape:
                     shape, best = trial, tried
                 if shape != start:
                     break
-    return shape
+        climb = examiner.sweep(training.engine(shape=msgspec.to_builtins(shape)), 10, 1 / 32, 1.15, _QUERIES)
+        onset = next((point.level for point in climb if point.recall >= _ONSET_RECALL), 0.0)
+    return msgspec.structs.replace(shape, onset=min(onset, 1.0))

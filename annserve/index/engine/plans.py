@@ -11,7 +11,6 @@ import msgspec
 
 from annserve.kernels.layout import Plan
 
-_FAINTEST_VOTES = 0.3  # below this next to nothing would fire, and voting would only cost
 _MOST = 2**30  # parts, anchors or rows: more than any index has
 
 
@@ -19,15 +18,15 @@ class Shape(msgspec.Struct, frozen=True):
     breadth: float  # parts woken at level 1
     caution: float = 1.0  # scales the allowance for the codes' noise
     contrast: float = 1.0  # scales all shares of the edge: distances crowd together in some sets
+    onset: float = 0.0  # the level below which so little would fire that voting would only cost
 
 
 def remembering(shape: Shape, k: int, level: float, least_sigmas: float = 0.0) -> Plan:
     """With the clique memory: few parts are woken, and the votes decide the rest."""
-    gain = 1.2 * k**-0.25 * level**0.7
-    if gain * math.sqrt(k) < _FAINTEST_VOTES:
-        return by_centres(shape, k, level, least_sigmas)
-    parts = shape.breadth * min(level**0.5, 2.5 * level) * k**0.15
-    return _plan(shape, k, level, parts, 1.3 * parts**0.55, gain, least_sigmas)
+    if level < shape.onset:  # scaled so as to end a little above the parts that the memory begins with
+        return by_centres(shape, k, level / (2 * math.sqrt(shape.onset)), least_sigmas)
+    parts = shape.breadth * level**0.5 * k**0.15
+    return _plan(shape, k, level, parts, 1.3 * parts**0.55, 1.2 * k**-0.25 * level**0.7, least_sigmas)
 
 
 def by_centres(shape: Shape, k: int, level: float, least_sigmas: float = 0.0) -> Plan:
