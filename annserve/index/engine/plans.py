@@ -23,15 +23,16 @@ class Shape(msgspec.Struct, frozen=True):
 
 def remembering(shape: Shape, k: int, level: float, least_sigmas: float = 0.0) -> Plan:
     """With the clique memory: few parts are woken, and the votes decide the rest."""
-    if level < shape.onset:  # scaled so as to end a little above the parts that the memory begins with
-        return by_centres(shape, k, level / (2 * math.sqrt(shape.onset)), least_sigmas)
+    onset = shape.onset * min(1.0, 10 / k) ** 0.5
+    if level < onset:  # scaled so as to end at about the recall that the memory begins with
+        return by_centres(shape, k, level / (2 * math.sqrt(onset)), least_sigmas)
     parts = shape.breadth * level**0.5 * k**0.15
     return _plan(shape, k, level, parts, 1.3 * parts**0.55, 1.2 * k**-0.25 * level**0.7, least_sigmas)
 
 
 def by_centres(shape: Shape, k: int, level: float, least_sigmas: float = 0.0) -> Plan:
     """Without it: the parts with the nearest centres, and no others."""
-    parts = 2.5 * shape.breadth * level * k**0.15
+    parts = 1.6 * shape.breadth * level * k**0.35
     return _plan(shape, k, level, parts, 1.3 * parts**0.67, 0.0, least_sigmas)
 
 
