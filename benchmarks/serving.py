@@ -176,9 +176,7 @@ class Benchmark:
         effort, our_recall = self.least(
             efforts, lambda effort: self.index.search(self.queries, effort=effort).ids
         )
-        print(
-            f"recall@{K}: ours {our_recall:.4f} (effort {effort}), HNSW {their_recall:.4f} (efSearch {ef})"
-        )
+        print(f"recall@{K}: ours {our_recall:.4f} (effort {effort}), HNSW {their_recall:.4f} (efSearch {ef})")
         theirs = [self.body(query) for query in self.queries]
         ours = [self.body(query, effort=effort) for query in self.queries]
         with (
