@@ -54,7 +54,11 @@ services:
       - -ec
       - |
         annserve node --host "$$(hostname -i)" --cpus 0 --detach -- --object-store-memory=500000000
-        exec annserve serve --ray "$$(hostname -i):6379" --replicas 2
+        head="$$(hostname -i):6379"
+        # Replicas are placed when an index opens, so both workers must have joined by then.
+        until python -c "import annserve.cluster.connection as c; c.working_nodes(c.connect('$$head'))[1]"
+        do sleep 1; done 2>/dev/null
+        exec annserve serve --ray "$$head" --replicas 2
     environment:
       RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:-}
       ANNSERVE_ALLOW_NO_KEY: "true"

@@ -8,6 +8,7 @@ else, and share only the folder of the index. All of it ends with this script.
 
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
@@ -82,15 +83,16 @@ def build(folder: Path, doomed: Worker) -> None:
         "--ray",
         ADDRESS,
     ]
-    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as builder:
-        wait_until(lambda: doomed.runs("ray::build_shard"))
+    with subprocess.Popen(command) as builder:
+        wait_until(lambda: doomed.runs("ray::build_shard") or builder.poll() is not None)
+        assert builder.poll() is None, "the build ended before the worker could be killed"
         doomed.pull_the_plug()
     assert builder.returncode == 0
     print(f"built in {time.monotonic() - started:.0f} s, although a worker died in its task")
 
 
 def serve(folder: Path, queries: np.ndarray, doomed: Worker, survivor: Worker) -> None:
-    options = "--ray", ADDRESS, "--replicas", "2"
+    options = "--ray", ADDRESS, "--replicas", "2", "--deadline", "5"
     with running(folder / "docs", *options) as server, annserve.Client(server.url) as client:
         index, stop, seconds = client.index("docs"), threading.Event(), []
         index.upsert(range(10), queries[:10])
@@ -132,6 +134,9 @@ def serve(folder: Path, queries: np.ndarray, doomed: Worker, survivor: Worker) -
 def main(folder: Path) -> None:
     os.environ.setdefault("ANNSERVE_CACHE_DIR", platformdirs.user_cache_dir("annserve"))
     os.environ.update(RAY_AUTH_TOKEN=secrets.token_hex(32), HOME=str(folder), RAY_TMPDIR=str(folder / "tmp"))
+    # Ray gives a silent host about a minute. These make it 15 s.
+    os.environ.update(RAY_health_check_period_ms="1000", RAY_health_check_timeout_ms="2000")
+    os.environ.update(RAY_grpc_client_keepalive_time_ms="5000", RAY_grpc_client_keepalive_timeout_ms="10000")
     (folder / "tmp").mkdir()
     shell(f"{PRIVATE}; ip link add hub up type bridge; ip addr add {HEAD}/24 dev hub")
     head = [*ANNSERVE, "node", "--host", HEAD, "--cpus", "0", "--detach", "--", SMALL]
@@ -156,4 +161,5 @@ if __name__ == "__main__":
         main(Path(sys.argv[1]))
     else:
         with tempfile.TemporaryDirectory() as shared:
+            signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `run` kills the hosts
             sys.exit(subprocess.run([*NAMESPACES, sys.executable, __file__, shared]).returncode)

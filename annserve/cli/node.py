@@ -12,7 +12,9 @@ def node(
     join: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="The head to join.", show_default="be the head")
     ] = None,
-    host: Annotated[str, typer.Option(help="The address at which other nodes reach this one.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(help="This node's address. Others cannot reach the default.")
+    ] = "127.0.0.1",
     cpus: Annotated[
         int | None, typer.Option(min=0, help="With 0, it takes no shards.", show_default="all")
     ] = None,
@@ -22,7 +24,7 @@ def node(
 
     Every node needs the same secret in RAY_AUTH_TOKEN. A head listens on port 6379.
     """
-    from annserve.cluster.connection import become_node
+    from annserve.cluster.connection import start_node
 
     options = ([] if detach else ["--block"]) + ([] if cpus is None else [f"--num-cpus={cpus}"])
-    become_node(host, join, [*options, *(ray_options or [])])
+    start_node(host, join, [*options, *(ray_options or [])])

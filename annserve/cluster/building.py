@@ -33,7 +33,10 @@ class RayWorkers:
     def run(self, tasks: Sequence[Task], share: Share) -> Iterator[str | None]:
         ray = self._ray
         # One call a process, so that its memory goes back to the node.
-        remote = ray.remote(num_cpus=share.threads, memory=share.needed, max_calls=1)(build_shard)
+        as_task = ray.remote(
+            num_cpus=share.threads, memory=share.needed, max_calls=1, scheduling_strategy="SPREAD"
+        )
+        remote = as_task(build_shard)
         running = [remote.remote(task) for task in tasks]
         try:
             while running:

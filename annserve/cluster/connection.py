@@ -3,11 +3,10 @@
 import importlib.util
 import os
 import socket
-import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from annserve.errors import AnnserveError, InvalidInputError, UnavailableError
@@ -18,6 +17,8 @@ _SETTINGS = {
     "RAY_USAGE_STATS_REPORT_URL": "none",  # or a head would still report that its reports are off
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # which would take SIGTERM from the server
 }
+# A task on a host that went silent fails only when its connection does, by default after seven minutes.
+_DEFAULTS = {"RAY_grpc_client_keepalive_time_ms": "60000", "RAY_grpc_client_keepalive_timeout_ms": "30000"}
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _connecting = threading.Lock()
 
@@ -30,15 +31,15 @@ class Node(NamedTuple):
 
 def connect(address: str) -> Any:
     """The `ray` module, connected to the cluster at HOST:PORT, of which this machine must be a node."""
-    host, port = _split(address)
+    head = _split(address)
     with _connecting:
-        _configure(host)
+        _configure(joining=False)
         import ray
 
         if ray.is_initialized():
             return ray
         try:
-            socket.create_connection((host, port), timeout=5).close()  # Ray itself would try for minutes
+            socket.create_connection(head, timeout=5).close()  # Ray itself would try for minutes
             ray.init(address, log_to_driver=False, logging_level="ERROR")
         except (OSError, RuntimeError, ray.exceptions.RayError) as error:
             raise UnavailableError(
@@ -58,11 +59,14 @@ def working_nodes(ray: Any) -> list[Node]:
     return nodes
 
 
-def become_node(host: str, join: str | None, options: Sequence[str]) -> NoReturn:
-    """Replace this process by `ray start`, as the head or else as a worker that joins one."""
-    _configure(host)
+def start_node(host: str, join: str | None, options: Sequence[str]) -> None:
+    """Run `ray start`, as the head or else as a worker that joins one."""
+    _configure(joining=bool(join))
     if join:
-        _split(join)
+        if _split(join)[0] in _LOOPBACK or host in _LOOPBACK:
+            raise InvalidInputError(
+                "Ray joins no worker over loopback; start both nodes with a --host that the other can reach"
+            )
         role = [f"--address={join}"]
     else:
         role = ["--head", "--include-dashboard=false"]
@@ -70,8 +74,12 @@ def become_node(host: str, join: str | None, options: Sequence[str]) -> NoReturn
         # finds this file.
         if not (marker := Path("~/ray_bootstrap_config.yaml").expanduser()).exists():
             marker.write_text("# From `annserve node`: keeps Ray from calling cloud metadata services.\n{}\n")
-    command = ["-m", "ray.scripts.scripts", "start", "--disable-usage-stats", f"--node-ip-address={host}"]
-    os.execv(sys.executable, [sys.executable, *command, *role, *options])
+    from ray._private import services
+    from ray.scripts.scripts import cli
+
+    # A worker would otherwise look up the route to a public DNS server, though it has been told its address.
+    services.node_ip_address_from_perspective = lambda address=None: host
+    cli(["start", "--disable-usage-stats", f"--node-ip-address={host}", *role, *options])
 
 
 def last_line(error: BaseException) -> str:
@@ -79,7 +87,7 @@ def last_line(error: BaseException) -> str:
     return str(error).strip().rpartition("\n")[2].rstrip(".")
 
 
-def _configure(host: str) -> None:
+def _configure(*, joining: bool) -> None:
     """Ray reads these when it is imported."""
     if importlib.util.find_spec("ray") is None:
         raise AnnserveError("Ray is not installed; run pip install 'annserve[ray]'", code="missing_extra")
@@ -89,9 +97,10 @@ def _configure(host: str) -> None:
             "whoever reaches Ray can run code on it, so it needs a token: set RAY_AUTH_TOKEN to the same "
             "secret on every node, such as the output of `openssl rand -hex 32`"
         )
-    os.environ.update(_SETTINGS)
-    if host in _LOOPBACK:  # or Ray would swap it for an address that other machines can reach
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+    os.environ.update({**_DEFAULTS, **os.environ, **_SETTINGS})
+    # With this on, Ray finds its address by the route to a public DNS server, and binds that in place of
+    # loopback. Only a worker has to have it on.
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = str(int(joining))
 
 
 def _split(address: str) -> tuple[str, int]:
