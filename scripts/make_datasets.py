@@ -2,7 +2,8 @@
 # /// script
 # requires-python = ">=3.11"
 # dependencies = [
-#     "faiss-cpu", "h5py", "numpy", "onnxruntime", "opencv-python-headless", "torch", "transformers",
+#     "faiss-cpu", "h5py", "numpy", "onnxruntime", "opencv-python-headless", "tokenizers<1", "torch",
+#     "transformers",
 # ]
 # ///
 """Make real benchmark data sets from Debian packages, in ann-benchmarks' HDF5 layout.
