@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -55,14 +56,16 @@ def build(
 
     `source` is an array, a table, one or more files, a folder, or a known name such as "sift1m". `queries`,
     an array or a file, are examples to measure recall on in place of held-out rows. An index already at
-    `path` is replaced, unless it has taken writes and `discard_writes` is not set.
+    `path` is replaced, unless it has taken writes and `discard_writes` is not set. With no `path`, data in
+    memory gets a new folder each time.
 
     The build and its compactions keep within `memory_limit`, such as "2GB", or refuse to start. `shards` are
     built by local processes, or by `workers` such as `annserve.cluster.RayWorkers(address)`.
     """
     from annserve import limits
     from annserve.build import job, memory
-    from annserve.index.arguments import as_count, as_recall
+    from annserve.counts import as_count
+    from annserve.index.arguments import as_recall
     from annserve.storage.manifest import Recipe
 
     target_recall = as_recall(target_recall, "target_recall")
@@ -73,7 +76,7 @@ def build(
     if path is not None:
         _folder(path).check_replaceable(discard_writes)  # before a long read
     dataset = _dataset(source, ids, metadata, metric, vector_column, id_column)
-    folder = _folder(Path("indexes", dataset.name) if path is None else path)
+    folder = _folder(_default_path(dataset.name, reusable=_is_files(source)) if path is None else path)
     recipe = Recipe(dataset.metric.value, method, target_recall, seed, limit)
     examples = None if queries is None else _queries(queries, dataset)
     job.build(folder, dataset, recipe, examples, means, lambda: folder.check_replaceable(discard_writes))
@@ -88,8 +91,9 @@ def create(
 
     from annserve import limits
     from annserve.build import job
+    from annserve.counts import as_count
     from annserve.datasets import Dataset
-    from annserve.index.arguments import as_count, as_recall
+    from annserve.index.arguments import as_recall
     from annserve.metric import Metric
     from annserve.storage.manifest import Recipe
 
@@ -135,6 +139,12 @@ def _folder(path: Location) -> Folder:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise InvalidInputError(f"an index's path is a folder's name, not {path!r:.60}", field="path")
     return Folder(path)
+
+
+def _default_path(name: str, *, reusable: bool) -> Path:
+    """Data in memory has no name of its own, and an index that is still open would follow its replacement."""
+    numbered = (Path("indexes", f"{name}-{n}" if n > 1 else name) for n in itertools.count(1))
+    return next(path for path in numbered if reusable or not path.exists())
 
 
 def _dataset(

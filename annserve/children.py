@@ -5,11 +5,20 @@ import subprocess
 import sys
 
 
+def command(module: str, *arguments: str) -> list[str]:
+    """With -P, a file in the working folder cannot stand in for a module that the child imports."""
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def environment() -> dict[str, str]:
+    """Has the child import from where this process does."""
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, map(str, sys.path)))}
+
+
 def start(module: str, *arguments: str, stdin: int = subprocess.DEVNULL) -> "subprocess.Popen[str]":
-    """The child imports from where this process does, and not from the working folder (-P)."""
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", module, *arguments],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, map(str, sys.path)))},
+        command(module, *arguments),
+        env=environment(),
         stdin=stdin,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,

@@ -28,3 +28,8 @@ def spread(work: Callable[[Item], Result], items: Iterable[Item], threads: int) 
 def spans(count: int, size: int) -> list[slice]:
     """range(count), cut into pieces of at most `size`."""
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def chunks(rows: int, width: int, values: int = 2**20) -> list[slice]:
+    """Spans of rows that hold about so many values, which keeps their temporary arrays small."""
+    return spans(rows, max(1, values // width))

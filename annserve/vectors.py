@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from annserve import limits
 from annserve.errors import InvalidInputError, LimitError
 from annserve.metric import Metric
-from annserve.threads import spans
+from annserve.threads import chunks
 
 Place = Callable[[int], str]  # names a row in a message, such as "a.csv, row 7"
 
@@ -57,7 +57,7 @@ def check_dimension(found: int, expected: int | None = None) -> None:
 
 def check_rows(vectors: NDArray[Any], metric: Metric, place: Place = "row {}".format) -> None:
     """Refuse a row that has no distance: one that is not finite, or all zeros under cosine."""
-    for span in spans(len(vectors), max(1, _CHECKED_AT_ONCE // vectors.shape[1])):
+    for span in chunks(len(vectors), vectors.shape[1], _CHECKED_AT_ONCE):
         chunk = vectors[span]
         if chunk.dtype.kind == "f" and not np.isfinite(chunk).all():
             row, column = np.argwhere(~np.isfinite(chunk))[0]

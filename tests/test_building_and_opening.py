@@ -126,6 +126,12 @@ def test_what_is_not_an_index_is_never_replaced_or_dropped(tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["years of work"]
 
 
+def test_two_arrays_built_without_a_path_do_not_replace_each_other(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = annserve.build(points(3)), annserve.build(points(5))
+    assert [(index.name, len(index)) for index in (first, second)] == [("vectors", 3), ("vectors-2", 5)]
+
+
 def test_create_refuses_an_existing_index(tmp_path):
     annserve.create(tmp_path, 4)
     with pytest.raises(ConflictError, match="already exists"):

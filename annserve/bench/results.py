@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
+from annserve.atomic import replacing
 from annserve.metric import Metric
 
 Record = TypeVar("Record")
@@ -100,9 +101,8 @@ class Results(Struct, kw_only=True):
 
 def save(record: object, path: Path) -> None:
     """Whole or not at all, since a run may be stopped at any moment."""
-    partial = path.with_suffix(".partial")
-    partial.write_bytes(msgspec.json.format(msgspec.json.encode(record), indent=1))
-    partial.replace(path)
+    with replacing(path) as file:
+        file.write(msgspec.json.format(msgspec.json.encode(record), indent=1))
 
 
 def load(kind: type[Record], path: Path) -> Record:

@@ -1,19 +1,15 @@
 """A whole benchmark: pose the problem, give each method a process in turn, and write the report."""
 
-import os
 import shutil
 import signal
 import subprocess
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import filelock
-
-from annserve import progress
+from annserve import children, progress
 from annserve.bench import document, machine, results
 from annserve.bench.load import serve_and_load
 from annserve.bench.methods import METHODS, OWN
@@ -23,6 +19,7 @@ from annserve.bench.results import Outcome, Results, Run, Settings
 from annserve.bench.worker import Job
 from annserve.datasets import Dataset
 from annserve.errors import AnnserveError, ConflictError, InvalidInputError
+from annserve.storage import disk
 
 WORK = ".bench-work"  # inside the report's folder, until the run ends
 _USUAL_POINTS = 14  # on a curve, for the progress bar
@@ -94,11 +91,11 @@ def require_recall(found: Results, least: float) -> None:
 @contextmanager
 def _alone_in(work: Path) -> Iterator[None]:
     work.mkdir(parents=True, exist_ok=True)
-    try:
-        held = filelock.FileLock(work / "lock").acquire(blocking=False)
-    except filelock.Timeout:
-        raise ConflictError(f"another benchmark is writing to {work.parent}; choose another -o") from None
-    with held:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(disk.locked(work, wait=False))
+        except BlockingIOError:
+            raise ConflictError(f"another benchmark is writing to {work.parent}; choose another -o") from None
         yield
 
 
@@ -137,8 +134,8 @@ def _complete(problem: Problem, name: str, overrides: dict[str, Any], limit: flo
 
 def _supervise(path: Path, limit: float, advance: progress.Advance) -> int | None:
     """The worker's exit code, or None if it ran out of time."""
-    command = [sys.executable, "-P", "-m", "annserve.bench.worker", str(path)]
-    environment = os.environ | {"PYTHON_COLORS": "0"}
+    command = children.command("annserve.bench.worker", str(path))
+    environment = children.environment() | {"PYTHON_COLORS": "0"}
     deadline, shown = monotonic() + limit, 0
     with (
         path.with_suffix(".log").open("wb") as log,

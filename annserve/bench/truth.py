@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from annserve import progress
 from annserve.metric import Metric
-from annserve.threads import spans, spread, usable_cpus
+from annserve.threads import chunks, spans, spread, usable_cpus
 
 Rows = NDArray[np.int64]
 Distances = NDArray[np.float64]
@@ -21,7 +21,7 @@ def distances(vectors: NDArray[Any], queries: NDArray[Any], rows: NDArray[Any], 
     """From each query to each row listed for it. A row that does not exist, such as −1, is infinitely far."""
     out = np.full(rows.shape, np.inf)
     asked, place = np.nonzero((rows >= 0) & (rows < len(vectors)))
-    for span in spans(len(asked), max(1, _VALUES // vectors.shape[1])):
+    for span in chunks(len(asked), vectors.shape[1], _VALUES):
         pairs = asked[span], place[span]
         x, q = _widened(vectors[rows[pairs]], metric), _widened(queries[asked[span]], metric)
         if metric is Metric.DOT:

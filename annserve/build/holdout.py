@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from annserve.build.space import chunks, sample
+from annserve.build.space import sample
 from annserve.kernels.structs import Longs
+from annserve.threads import chunks
 
 _MOST_HELD_OUT = 8  # one distinct row in this many
 

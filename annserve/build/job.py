@@ -13,7 +13,6 @@ from annserve import progress
 from annserve.build import memory
 from annserve.build.shard import train_within
 from annserve.build.sharded import add_shards
-from annserve.build.space import chunks
 from annserve.build.train import check_method
 from annserve.build.workers import Load, LocalWorkers, Share, Workers
 from annserve.datasets import Dataset
@@ -27,7 +26,7 @@ from annserve.index.strings import Strings
 from annserve.results import NO_METADATA
 from annserve.storage.folder import Draft, Folder
 from annserve.storage.manifest import Content, IdType, Recipe, Shard, shard_prefix
-from annserve.threads import spans
+from annserve.threads import chunks, spans
 
 Queries = NDArray[np.float32] | None
 

@@ -8,15 +8,10 @@ from numpy.typing import NDArray
 from annserve.index.engine.space import PointSpace, padded, squares
 from annserve.kernels.structs import Doubles
 from annserve.metric import Metric
-from annserve.threads import spans
+from annserve.threads import chunks
 
-_VALUES_AT_ONCE = 1 << 20
+_SAMPLED_VALUES = 1 << 20
 _FLOAT32_WHOLE = 1 << 23  # float32 adds and subtracts whole numbers up to here exactly
-
-
-def chunks(count: int, width: int) -> list[slice]:
-    """Ranges of rows whose temporary arrays stay small."""
-    return spans(count, max(1, _VALUES_AT_ONCE // width))
 
 
 def sample(rows: NDArray[Any] | int, size: int, rng: np.random.Generator) -> NDArray[np.int64]:
@@ -34,7 +29,7 @@ def fit_space(vectors: NDArray[Any], metric: Metric, rng: np.random.Generator) -
     count, dim = vectors.shape
     centre, gain, reach = np.zeros(padded(dim, 64)), 1.0, 1.0
     if count:
-        x = vectors[sample(count, max(256, _VALUES_AT_ONCE // dim), rng)].astype(np.float64)
+        x = vectors[sample(count, max(256, _SAMPLED_VALUES // dim), rng)].astype(np.float64)
         if metric is Metric.COSINE:
             x /= np.sqrt(squares(x))[:, None]
         elif metric is Metric.DOT:

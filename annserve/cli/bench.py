@@ -10,6 +10,7 @@ import typer
 
 from annserve import limits
 from annserve.bench.methods import DEFAULTS, METHODS, OWN
+from annserve.cli.options import parsed_filter
 from annserve.errors import AnnserveError, InvalidInputError
 from annserve.metric import Metric
 
@@ -59,7 +60,7 @@ def bench(
 
     A run that was stopped resumes when it is given again.
     """
-    names, ks, expression = _methods(methods), _ks(k), _filter(filter)
+    names, ks, expression = _methods(methods), _ks(k), parsed_filter(filter)
     overrides = _overrides(set_ or [], names, target_recall)
 
     from annserve import datasets
@@ -126,13 +127,6 @@ def _ks(text: str) -> tuple[int, ...]:
     if not words or not all(word.isdecimal() and 1 <= float(word) <= limits.K for word in words):
         raise InvalidInputError(f"-k takes whole numbers from 1 to {limits.K:,}, as in 1,10; got {text!r}")
     return tuple(sorted({int(word) for word in words}))
-
-
-def _filter(text: str | None) -> Any:
-    try:
-        return None if text is None else json.loads(text)
-    except ValueError as error:
-        raise InvalidInputError(f"--filter is not JSON ({error}); write it as '{{\"year\": 2020}}'") from None
 
 
 def _overrides(

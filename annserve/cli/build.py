@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from annserve import api
+from annserve.cli.options import DiscardWrites
 from annserve.metric import Metric
 
 
@@ -44,9 +45,7 @@ def build(
         typer.Option(metavar="HOST:PORT", help="Build the shards on Ray.", show_default="local processes"),
     ] = None,
     seed: int = 0,
-    discard_writes: Annotated[
-        bool, typer.Option("--discard-writes", help="Replace an index even if it has taken writes.")
-    ] = False,
+    discard_writes: DiscardWrites = False,
 ) -> None:
     """Build an index from vectors, measure its recall, and publish it."""
     started, workers = time.monotonic(), None

@@ -8,13 +8,14 @@ from typing import Annotated, Any
 import typer
 
 from annserve import api
+from annserve.cli.options import IndexPath, parsed_filter
 from annserve.errors import InvalidInputError
 
 _HITS_AT_ONCE = 100_000
 
 
 def search(
-    index: Annotated[Path, typer.Argument(help="An index's folder.")],
+    index: IndexPath,
     queries: Annotated[
         Path | None, typer.Argument(help="A file of vectors, in any format that build reads.")
     ] = None,
@@ -28,6 +29,7 @@ def search(
     id: Annotated[
         str | None, typer.Option("--id", help="Search near this stored item, in place of QUERIES.")
     ] = None,
+    vector_column: Annotated[str | None, typer.Option(help="Where QUERIES has several candidates.")] = None,
     include_vectors: Annotated[bool, typer.Option("--include-vectors")] = False,
     threads: Annotated[int | None, typer.Option(show_default="all usable CPUs")] = None,
 ) -> None:
@@ -35,7 +37,7 @@ def search(
     import msgspec
 
     from annserve import limits
-    from annserve.index.arguments import as_count
+    from annserve.counts import as_count
     from annserve.results import hit_lists
     from annserve.threads import spans
     from annserve.vectors import as_vectors, check_rows
@@ -47,7 +49,12 @@ def search(
 
     if (queries is None) == (id is None):
         raise InvalidInputError("give either a file of queries or --id")
-    options: dict[str, Any] = {"recall": recall, "effort": effort, "filter": _parsed(filter), "exact": exact}
+    options: dict[str, Any] = {
+        "recall": recall,
+        "effort": effort,
+        "filter": parsed_filter(filter),
+        "exact": exact,
+    }
     k = as_count(k, "k", limits.K)
     snapshot = api.open(index).snapshot()
     if queries is None:
@@ -58,23 +65,12 @@ def search(
 
     from annserve import datasets
 
-    vectors = as_vectors(datasets.read_queries(queries), snapshot.dim)
+    vectors = as_vectors(datasets.read_queries(queries, vector_column=vector_column), snapshot.dim)
     check_rows(vectors, snapshot.metric, lambda row: f"{queries}, row {row}")  # before any line is printed
     for span in spans(len(vectors), max(1, _HITS_AT_ONCE // (k * (snapshot.dim if include_vectors else 1)))):
         started = time.perf_counter()
         hits = snapshot.search(vectors[span], k, threads=threads, **options)
         print_lines(hit_lists(hits, include_vectors=include_vectors), started)
-
-
-def _parsed(filter: str | None) -> Any:
-    import msgspec
-
-    try:
-        return None if filter is None else msgspec.json.decode(filter)
-    except (ValueError, RecursionError) as error:
-        raise InvalidInputError(
-            f"""--filter is not JSON ({error}); quote it like this: '{{"colour": "red"}}'"""
-        ) from None
 
 
 def _typed(id: str, id_type: str | None) -> int | str:

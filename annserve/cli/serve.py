@@ -42,9 +42,9 @@ def serve(
     everything, and ANNSERVE_READ_KEY may only read.
     """
     from annserve.server import run
-    from annserve.server.settings import Settings, open_here
+    from annserve.server.settings import Settings, open_locally
 
-    opener: Any = open_here
+    opener: Any = open_locally
     if ray:
         from annserve.cluster import RayOpener
         from annserve.cluster.connection import connect

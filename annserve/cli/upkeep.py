@@ -8,11 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from annserve import api
-
-IndexPath = Annotated[Path, typer.Argument(metavar="INDEX", help="An index's folder.")]
-DiscardWrites = Annotated[
-    bool, typer.Option("--discard-writes", help="Replace an index even if it has taken writes.")
-]
+from annserve.cli.options import DiscardWrites, IndexPath
 
 
 def info(index: IndexPath, as_json: Annotated[bool, typer.Option("--json")] = False) -> None:

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 from annserve import limits, wire
 from annserve.client.connection import Connection
+from annserve.counts import as_count
 from annserve.errors import ConflictError, InvalidInputError
 from annserve.index import arguments, filters
+from annserve.index.filters import Filter
 from annserve.metric import Metric
 from annserve.results import NO_METADATA, Hit, Hits, Id, Item
 from annserve.threads import spans
 from annserve.vectors import as_vectors
-
-Filter = dict[str, Any]
 
 _PART_BYTES = limits.BODY_BYTES // 2  # leaves room for a filter and the framing
 _ITEMS_A_PAGE = 1000  # even the largest items then fit in an answer
@@ -54,7 +54,7 @@ class RemoteIndex:
         """The server chooses its own `threads`."""
         queries, options = as_vectors(queries), _options(k, recall, effort, filter) | {"exact": bool(exact)}
         if threads is not None:
-            arguments.as_count(threads, "threads")
+            as_count(threads, "threads")
         if queries.ndim == 1:
             return self._search_one({"vector": queries.tobytes(), **options})
         size = min(limits.BATCH, limits.HITS // options["k"], _PART_BYTES // (4 * queries.shape[1]))
@@ -106,7 +106,7 @@ class RemoteIndex:
         *,
         include_vectors: bool = False,
     ) -> builtins.list[Item]:
-        limit = arguments.as_count(limit, "limit")
+        limit = as_count(limit, "limit")
         after = None if after is None else arguments.as_id(after, "after")
         items: builtins.list[Item] = []
         while wanted := min(limit - len(items), _ITEMS_A_PAGE):
@@ -254,7 +254,7 @@ class _StoredVectors:
 def _options(k: int, recall: float | None, effort: float | None, filter: Filter | None) -> dict[str, Any]:
     recall, effort = arguments.as_knobs(recall, effort)
     return {
-        "k": arguments.as_count(k, "k", limits.K),
+        "k": as_count(k, "k", limits.K),
         "recall": recall,
         "effort": effort,
         "filter": _filter(filter),

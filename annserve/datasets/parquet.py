@@ -1,13 +1,12 @@
 """Parquet: anybody's to read, and ours to write."""
 
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import pyarrow as pa
 
+from annserve.atomic import replacing
 from annserve.datasets.columns import Columns
 from annserve.datasets.dataset import Content
 from annserve.datasets.ids import as_ids
@@ -57,18 +56,10 @@ def write_parquet(path: str | Path, batches: Iterable[tuple[Any, Any, Any]], met
     tables = (_table(*batch) for batch in batches)
     first = next(tables)
     schema = first.schema.with_metadata({_METRIC_KEY: Metric(metric).value})
-    partial = path.with_name(f".{uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            with parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
-                writer.write_table(first)
-                for table in tables:
-                    writer.write_table(table)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file, parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
+        writer.write_table(first)
+        for table in tables:
+            writer.write_table(table)
 
 
 def _table(ids: Any, vectors: Any, metadata: Any) -> pa.Table:

@@ -16,15 +16,6 @@ from annserve.metric import Metric
 from annserve.vectors import as_vectors
 
 
-def as_count(value: Any, name: str, most: int | None = None, least: int = 1) -> int:
-    allowed = f"from {least} to {most:,}" if most else f"of {least} or more"
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InvalidInputError(f"{name} must be a whole number {allowed}, not {value!r:.40}", field=name)
-    if most and int(value) > most:
-        raise LimitError(f"{name} is past the limit of {most:,}", field=name)
-    return int(value)
-
-
 def as_recall(value: Any, name: str = "recall") -> float:
     if not _is_number(value) or not 0 < value <= 1:
         raise InvalidInputError(

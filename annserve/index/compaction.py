@@ -22,7 +22,7 @@ DUE_SHARE = 0.1  # of the built rows
 BACKLOG_VALUES = 2**25  # 128 MiB of pending vectors in every process, or half of the built rows if more
 RETRY_AFTER = 30.0  # seconds
 
-_logger = logging.getLogger("annserve")
+log = logging.getLogger("annserve")
 
 
 def is_due(snapshot: Snapshot) -> bool:
@@ -118,7 +118,7 @@ class Compactor:
 
     def _fail(self, cause: str) -> None:
         self.failure, self._not_before = cause, monotonic() + RETRY_AFTER
-        _logger.warning("the compaction of %s failed: %s", self._folder.path, cause)
+        log.warning("the compaction of %s failed: %s", self._folder.path, cause)
 
     def stop(self) -> None:
         child, self._child = self._child, None

@@ -12,6 +12,7 @@ from annserve.errors import InvalidInputError, LimitError
 from annserve.index.arguments import metadata_texts
 from annserve.index.fields import Fields, Mask, Value
 
+Filter = dict[str, Any]
 Test = Callable[[Fields], Mask]  # the caller may change the mask that it gets
 
 _RANGES = {"$gt": (True, False), "$gte": (True, True), "$lt": (False, False), "$lte": (False, True)}

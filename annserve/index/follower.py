@@ -23,7 +23,7 @@ from annserve.storage.version import Bell, Version
 # Some changes ring no bell: a folder that was copied into place, or a writer killed just after its commit.
 LOOK_EVERY = 1.0  # seconds
 
-_logger = logging.getLogger("annserve")
+log = logging.getLogger("annserve")
 _followers: "weakref.WeakSet[Follower]" = weakref.WeakSet()
 
 
@@ -119,7 +119,7 @@ class Follower:
                     raise
                 refused = str(error)
             if refused and refused != self.refused:
-                _logger.warning("still answering from version %d: %s", self._snapshot.version, refused)
+                log.warning("still answering from version %d: %s", self._snapshot.version, refused)
             self.refused = refused
             self._heard, self._next_look = heard, monotonic() + LOOK_EVERY
             return self._snapshot

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from annserve import progress
+from annserve.counts import as_count
 from annserve.errors import AnnserveError, InvalidInputError
 from annserve.index import compaction, writes
-from annserve.index.arguments import as_count
+from annserve.index.filters import Filter
 from annserve.index.follower import Follower
 from annserve.index.shards import OpenEngine, open_here
-from annserve.index.snapshot import Filter, Snapshot
+from annserve.index.snapshot import Snapshot
 from annserve.metric import Metric
 from annserve.results import Hits, Id, Item
 from annserve.storage.copying import copy_index

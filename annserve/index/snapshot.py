@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from annserve import limits
+from annserve.counts import as_count
 from annserve.errors import InvalidInputError, NotFoundError
 from annserve.index import filters
-from annserve.index.arguments import as_count, as_id, as_id_list, as_knobs
+from annserve.index.arguments import as_id, as_id_list, as_knobs
 from annserve.index.fields import Mask
+from annserve.index.filters import Filter
 from annserve.index.ids import ABSENT
 from annserve.index.items import Items, Rows
 from annserve.index.shards import OpenEngine, open_here
@@ -23,10 +25,8 @@ from annserve.metric import Metric
 from annserve.results import Hits, Id, Item, JsonText
 from annserve.storage.log import Write
 from annserve.storage.version import Version
-from annserve.threads import spans
+from annserve.threads import chunks
 from annserve.vectors import as_vectors, check_rows
-
-Filter = dict[str, Any]
 
 _FLOAT32 = np.dtype(np.float32)
 _REMEMBERED_FILTERS = 32
@@ -187,7 +187,7 @@ class Snapshot:
     def batches(self) -> Iterator[tuple[NDArray[Any], NDArray[np.float32], builtins.list[JsonText]]]:
         """Every item's id, vector and metadata, in one batch or more."""
         live = self.rows_matching()
-        for span in spans(len(live), max(1, _VALUES_AT_ONCE // max(self.dim, 64))) or [slice(0)]:
+        for span in chunks(len(live), max(self.dim, 64), _VALUES_AT_ONCE) or [slice(0)]:
             yield self.ids_at(live[span]), self.vectors_at(live[span]), self.metadata_at(live[span])
 
     def _read(self, rows: Rows, include_vectors: bool) -> builtins.list[Item]:

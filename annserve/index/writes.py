@@ -6,8 +6,9 @@ import numpy as np
 
 from annserve.errors import InvalidInputError
 from annserve.index.arguments import as_batch, as_id_list
+from annserve.index.filters import Filter
 from annserve.index.ids import ABSENT
-from annserve.index.snapshot import Filter, Snapshot
+from annserve.index.snapshot import Snapshot
 from annserve.storage.log import Write
 from annserve.threads import spans
 
@@ -34,7 +35,7 @@ def set_metadata(snapshot: Snapshot, ids: Any, metadata: Any) -> list[Write]:
 def delete(snapshot: Snapshot, ids: Any, filter: Filter | None) -> list[Write]:
     """A filter is stored as the ids that it matches now."""
     if (ids is None) == (filter is None):
-        raise InvalidInputError("delete takes either ids or a filter", field="ids")
+        raise InvalidInputError("give either ids or filter", field="ids")
     rows = snapshot.rows_matching(filter) if ids is None else np.unique(snapshot.items.find(as_id_list(ids)))
     doomed = snapshot.ids_at(rows[rows != ABSENT]).tolist()
     return [Write(doomed[span]) for span in spans(len(doomed), _IDS_AN_ENTRY)]

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from annserve.counts import as_count
 from annserve.errors import InvalidInputError, LimitError
 from annserve.memories.files import Saved
 
@@ -117,13 +118,9 @@ def refuse_symbols(wrong: NDArray[np.bool_], batch: NDArray[Any], name: str, exp
         )
 
 
-def whole(value: Any, name: str, low: int, high: int = 2**31) -> int:
-    """A setting as an int from `low` to `high`."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not low <= value <= high:
-        raise InvalidInputError(
-            f"{name} must be an integer from {low} to {high:,}, not {value!r}", field=name
-        )
-    return int(value)
+def as_setting(value: Any, name: str, least: int, most: int = 2**31) -> int:
+    """A count that always has a bound, since the formulas take it into floats."""
+    return as_count(value, name, most, least)
 
 
 def check_size(size: int) -> None:

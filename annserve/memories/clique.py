@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from annserve.errors import InvalidInputError
 from annserve.memories import theory
-from annserve.memories.base import ITERATIONS, Symbols, whole
+from annserve.memories.base import ITERATIONS, Symbols, as_setting
 from annserve.memories.binary import BinaryMemory
 from annserve.memories.links import Dynamics, Links
 
@@ -40,8 +40,8 @@ class CliqueNetwork(BinaryMemory):
     KIND = "clique"
 
     def __init__(self, clusters: int, neurons: int) -> None:
-        self.clusters = whole(clusters, "clusters", 2)
-        self.neurons = whole(neurons, "neurons", 1)
+        self.clusters = as_setting(clusters, "clusters", 2)
+        self.neurons = as_setting(neurons, "neurons", 1)
         super().__init__(self.clusters, Links(self.clusters, self.neurons))
 
     @classmethod
@@ -79,7 +79,7 @@ class CliqueNetwork(BinaryMemory):
 
     def _dynamics(self, iterations: int, rule: Rule, gamma: int) -> tuple[Dynamics, bool]:
         """The rule in the kernel's terms, and whether erased clusters start all on."""
-        iterations, gamma = whole(iterations, "iterations", 1, ITERATIONS), whole(gamma, "gamma", 0)
+        iterations, gamma = as_setting(iterations, "iterations", 1, ITERATIONS), as_setting(gamma, "gamma", 0)
         if rule is Rule.BOOLEAN:  # its own vote, and one from each other cluster
             return Dynamics(iterations, one_vote=True, gamma=1, threshold=self.clusters), True
         return Dynamics(iterations, one_vote=rule is Rule.SUM_OF_MAX, gamma=gamma), False

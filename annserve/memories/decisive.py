@@ -7,7 +7,7 @@ are a reconstruction.
 from typing import Any
 
 from annserve.errors import AnnserveError, InvalidInputError
-from annserve.memories.base import Symbols, whole
+from annserve.memories.base import Symbols, as_setting
 
 
 class MissingTorchError(AnnserveError, ImportError):
@@ -30,7 +30,7 @@ class GroupWinners(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, neurons: int, sharpness: float = 1.0) -> None:
         super().__init__()
-        self.neurons = whole(neurons, "neurons", 1)
+        self.neurons = as_setting(neurons, "neurons", 1)
         self.sharpness = sharpness
 
     def forward(self, z: torch.Tensor) -> torch.Tensor:

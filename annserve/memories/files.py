@@ -7,11 +7,11 @@ import zlib
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, ClassVar, Self
-from uuid import uuid4
 
 import numpy as np
 from numpy.typing import NDArray
 
+from annserve.atomic import replacing
 from annserve.errors import AnnserveError, InvalidInputError, NotFoundError
 
 FORMAT = 1
@@ -33,15 +33,8 @@ class Saved(ABC):
         header = {"format": FORMAT, "kind": self.KIND, "stored": self.stored, **self._header()}
         text = np.frombuffer(json.dumps(header).encode(), np.uint8)
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft = path.with_name(f".{uuid4().hex}.draft")
-        try:
-            with draft.open("wb") as file:
-                np.savez(file, header=text, connections=self._connections())
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(path) as file:
+            np.savez(file, header=text, connections=self._connections())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

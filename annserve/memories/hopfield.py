@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from annserve.memories import theory
-from annserve.memories.base import ITERATIONS, Memory, Symbols, check_size, refuse_symbols, whole
+from annserve.memories.base import ITERATIONS, Memory, Symbols, as_setting, check_size, refuse_symbols
 from annserve.memories.files import check_like
 
 Float = TypeVar("Float", bound=np.floating[Any])
@@ -29,7 +29,7 @@ class Hopfield(Memory):
     ERASED = 0
 
     def __init__(self, neurons: int) -> None:
-        self.neurons = whole(neurons, "neurons", 2)
+        self.neurons = as_setting(neurons, "neurons", 2)
         super().__init__(self.neurons)
         check_size(self.neurons**2 * 8)
         # Integers, held as floats for BLAS. In float64 their sums stay exact, so ties are real ties.
@@ -40,7 +40,7 @@ class Hopfield(Memory):
         batch, single = self._batch(cues, "cues", erasures=True)
         states = batch.astype(np.float64)
         moving = np.arange(len(states))
-        for _ in range(whole(iterations, "iterations", 1, ITERATIONS)):
+        for _ in range(as_setting(iterations, "iterations", 1, ITERATIONS)):
             before = states[moving]
             states[moving] = after = np.sign(before @ self._weights)
             moving = moving[(after != before).any(axis=1)]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from annserve.errors import InvalidInputError, LimitError
-from annserve.memories.base import Symbols, whole
+from annserve.memories.base import Symbols, as_setting
 from annserve.memories.files import Saved
 from annserve.memories.links import Links
 from annserve.threads import spans
@@ -72,10 +72,10 @@ class RecordMemory(Saved):
                 "RecordMemory.of(table) works them out",
                 field="fields",
             )
-        self.neurons = whole(neurons, "neurons", 2)
+        self.neurons = as_setting(neurons, "neurons", 2)
         self.stored = 0
         self._fields = {
-            name: _Field(name, whole(room, f"fields[{name!r}]", 1), self.neurons)
+            name: _Field(name, as_setting(room, f"fields[{name!r}]", 1), self.neurons)
             for name, room in fields.items()
         }
         # Clusters differ in size, so they lie end to end in one group of neurons.
@@ -107,7 +107,7 @@ class RecordMemory(Saved):
 
         More than `limit` of them is an error, since a shortened list could miss a stored record.
         """
-        limit, found = whole(limit, "limit", 1), []
+        limit, found = as_setting(limit, "limit", 1), []
         for numbers in self._candidates(known):
             found += numbers.tolist()
             if len(found) > limit:

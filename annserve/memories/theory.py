@@ -15,7 +15,7 @@ from itertools import combinations
 import numpy as np
 
 from annserve.errors import InvalidInputError
-from annserve.memories.base import whole
+from annserve.memories.base import as_setting
 
 _MOST = 2**40  # messages or neurons that a search for a size considers
 _EXACT_CLUSTERS = 6  # false_accepts_bound follows every subset of the connections: 2¹⁵ of them at c = 6
@@ -23,7 +23,9 @@ _EXACT_CLUSTERS = 6  # false_accepts_bound follows every subset of the connectio
 
 def density(neurons: int, messages: int) -> float:
     """p = 1 − (1 − ℓ⁻²)^M: the share of a clique network's connections that are in use."""
-    return _at_least_once(whole(neurons, "neurons", 1, _MOST) ** -2, whole(messages, "messages", 0, _MOST))
+    return _at_least_once(
+        as_setting(neurons, "neurons", 1, _MOST) ** -2, as_setting(messages, "messages", 0, _MOST)
+    )
 
 
 def erasure_error(clusters: int, neurons: int, messages: int, erased: int) -> float:
@@ -34,41 +36,41 @@ def erasure_error(clusters: int, neurons: int, messages: int, erased: int) -> fl
 
 def false_accepts(clusters: int, neurons: int, messages: int) -> float:
     """p^(c(c−1)/2): the chance that a message which was not stored is accepted."""
-    return density(neurons, messages) ** math.comb(whole(clusters, "clusters", 2), 2)
+    return density(neurons, messages) ** math.comb(as_setting(clusters, "clusters", 2), 2)
 
 
 def clique_bits(clusters: int, neurons: int) -> int:
     """c(c−1)ℓ²/2: a bit for each possible connection."""
-    return math.comb(whole(clusters, "clusters", 2), 2) * whole(neurons, "neurons", 1) ** 2
+    return math.comb(as_setting(clusters, "clusters", 2), 2) * as_setting(neurons, "neurons", 1) ** 2
 
 
 def efficiency(clusters: int, neurons: int, messages: int) -> float:
     """M c log₂ℓ over the network's bits."""
     bits = clique_bits(clusters, neurons)
-    return whole(messages, "messages", 0, _MOST) * clusters * math.log2(neurons) / bits
+    return as_setting(messages, "messages", 0, _MOST) * clusters * math.log2(neurons) / bits
 
 
 def willshaw_density(neurons: int, active: int, messages: int) -> float:
     """1 − (1 − a(a−1)/(n(n−1)))^M, for n neurons with a active."""
-    pairs = math.comb(whole(active, "active", 2, whole(neurons, "neurons", 2)), 2)
-    return _at_least_once(pairs / math.comb(neurons, 2), whole(messages, "messages", 0, _MOST))
+    pairs = math.comb(as_setting(active, "active", 2, as_setting(neurons, "neurons", 2)), 2)
+    return _at_least_once(pairs / math.comb(neurons, 2), as_setting(messages, "messages", 0, _MOST))
 
 
 def hopfield_capacity(neurons: int) -> float:
     """d / (2 ln d): about how many patterns d neurons hold."""
-    return whole(neurons, "neurons", 2) / (2 * math.log(neurons))
+    return as_setting(neurons, "neurons", 2) / (2 * math.log(neurons))
 
 
 def hopfield_unstable(neurons: int, messages: int) -> float:
     """The chance that a stored pattern is not a fixed point, with the others' crosstalk taken as Gaussian."""
-    signal, others = whole(neurons, "neurons", 2) - 1, whole(messages, "messages", 1, _MOST) - 1
+    signal, others = as_setting(neurons, "neurons", 2) - 1, as_setting(messages, "messages", 1, _MOST) - 1
     return _at_least_once(math.erfc(math.sqrt(signal / others / 2)) / 2, neurons) if others else 0.0
 
 
 def hopfield_bits(neurons: int, messages: int) -> float:
     """d(d−1)/2 weights, each of which takes one of M + 1 values. An empty network counts as binary."""
-    values = max(whole(messages, "messages", 0, _MOST) + 1, 2)
-    return math.comb(whole(neurons, "neurons", 2), 2) * math.log2(values)
+    values = max(as_setting(messages, "messages", 0, _MOST) + 1, 2)
+    return math.comb(as_setting(neurons, "neurons", 2), 2) * math.log2(values)
 
 
 def bloom_bits(error: float) -> float:
@@ -85,8 +87,8 @@ def erasure_error_bound(clusters: int, neurons: int, messages: int, erased: int)
     from scipy.stats import binom
 
     known = _known(clusters, erased)
-    share = 1 / whole(neurons, "neurons", 1, _MOST)
-    mean = whole(messages, "messages", 0, _MOST) * share
+    share = 1 / as_setting(neurons, "neurons", 1, _MOST)
+    mean = as_setting(messages, "messages", 0, _MOST) * share
     if density(neurons, messages) == 1:
         return float(neurons > 1 and erased > 0)
     reach = 12 * math.sqrt(mean) + 30  # the counts beyond are too unlikely to matter
@@ -101,9 +103,9 @@ def false_accepts_bound(clusters: int, neurons: int, messages: int) -> float:
     For each set of the probe's neurons, the stored messages that share just that set are taken as an
     independent Poisson count. Past six clusters only six are counted, which overstates the rate.
     """
-    counted = min(whole(clusters, "clusters", 2), _EXACT_CLUSTERS)
-    share = 1 / whole(neurons, "neurons", 1, _MOST)
-    messages = whole(messages, "messages", 0, _MOST)
+    counted = min(as_setting(clusters, "clusters", 2), _EXACT_CLUSTERS)
+    share = 1 / as_setting(neurons, "neurons", 1, _MOST)
+    messages = as_setting(messages, "messages", 0, _MOST)
     flags = {pair: 1 << place for place, pair in enumerate(combinations(range(counted), 2))}
     subsets = np.arange(2 ** len(flags))
     chance = (subsets == 0).astype(np.float64)  # that just this subset of the connections is present
@@ -124,7 +126,7 @@ def neurons_needed(messages: int, *, error: float, clusters: int = 8, erased: in
     """
     rate, error = _error_rate(clusters, erased), _rate(error)
     # Start where the messages are a small share of those possible. Below, few accepts are left to be false.
-    enough = fewest = max(math.ceil((2 * whole(messages, "messages", 0, _MOST)) ** (1 / clusters)), 2)
+    enough = fewest = max(math.ceil((2 * as_setting(messages, "messages", 0, _MOST)) ** (1 / clusters)), 2)
     while rate(enough, messages) > error:
         enough *= 2
         if enough > _MOST:
@@ -137,7 +139,8 @@ def neurons_needed(messages: int, *, error: float, clusters: int = 8, erased: in
 def capacity(clusters: int, neurons: int, *, error: float, erased: int = 0) -> int:
     """The most random messages that a clique network holds at this error rate, as in `neurons_needed`."""
     rate, error = _error_rate(clusters, erased), _rate(error)
-    loads = range(min(64 * whole(neurons, "neurons", 2) ** 2, _MOST))  # by then every connection is in use
+    saturating = 64 * as_setting(neurons, "neurons", 2) ** 2  # by then every connection is in use
+    loads = range(min(saturating, _MOST))
     return bisect_left(loads, True, key=lambda messages: rate(neurons, messages) > error) - 1
 
 
@@ -148,7 +151,7 @@ def _error_rate(clusters: int, erased: int) -> Callable[[int, int], float]:
 
 
 def _known(clusters: int, erased: int) -> int:
-    return whole(clusters, "clusters", 2) - whole(erased, "erased", 0, clusters - 1)
+    return as_setting(clusters, "clusters", 2) - as_setting(erased, "erased", 0, clusters - 1)
 
 
 def _rate(error: float) -> float:

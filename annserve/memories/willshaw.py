@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from annserve.memories.base import ITERATIONS, Symbols, refuse_symbols, whole
+from annserve.memories.base import ITERATIONS, Symbols, as_setting, refuse_symbols
 from annserve.memories.binary import BinaryMemory
 from annserve.memories.links import Dynamics, Links
 
@@ -21,8 +21,8 @@ class Willshaw(BinaryMemory):
     KIND = "willshaw"
 
     def __init__(self, neurons: int, active: int) -> None:
-        self.neurons = whole(neurons, "neurons", 2)
-        self.active = whole(active, "active", 2, self.neurons)
+        self.neurons = as_setting(neurons, "neurons", 2)
+        self.active = as_setting(active, "active", 2, self.neurons)
         super().__init__(self.active, Links(1, self.neurons))
 
     def recall(self, cues: ArrayLike, *, iterations: int = 4, threshold: int | None = None) -> Symbols:
@@ -53,9 +53,9 @@ class Willshaw(BinaryMemory):
 
     def _dynamics(self, iterations: int, threshold: int | None) -> Dynamics:
         return Dynamics(
-            whole(iterations, "iterations", 1, ITERATIONS),
+            as_setting(iterations, "iterations", 1, ITERATIONS),
             keep=self.active,
-            threshold=0 if threshold is None else whole(threshold, "threshold", 1),
+            threshold=0 if threshold is None else as_setting(threshold, "threshold", 1),
         )
 
     def _check(self, batch: Symbols, name: str, erasures: bool) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from annserve.errors import InvalidInputError
-from annserve.memories.base import whole
+from annserve.memories.base import as_setting
 from annserve.report import Block, Report
 from annserve.reproduce import capacity, membership, published, records, retrieval
 
@@ -29,7 +29,7 @@ def run(experiment: str | None = None, *, seed: int = 0, data: Path | None = Non
         raise InvalidInputError(
             f"unknown experiment {experiment!r}; use one of {', '.join(EXPERIMENTS)}", field="experiment"
         )
-    seed = whole(seed, "seed", 0, 2**63 - 1)
+    seed = as_setting(seed, "seed", 0, 2**63 - 1)
     last: list[Block] = []
     if experiment in ("decisive", "all"):  # it runs first, so that a lack of PyTorch or data shows at once
         from annserve.reproduce import decisive, fashion

@@ -1,8 +1,6 @@
 """A real server as a child process on a free loopback port, for demos, benchmarks and tests."""
 
-import os
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +10,7 @@ from typing import IO
 
 import urllib3
 
+from annserve import children
 from annserve.errors import UnavailableError
 
 
@@ -35,10 +34,10 @@ def running(
     """
     inherited = {
         name: value
-        for name, value in os.environ.items()
+        for name, value in children.environment().items()
         if not name.startswith("ANNSERVE_") or name == "ANNSERVE_CACHE_DIR"
     }
-    command = [sys.executable, "-m", "annserve", "serve", "--port", "0", *options, "--", str(path)]
+    command = children.command("annserve", "serve", "--port", "0", *options, "--", str(path))
     with subprocess.Popen(
         command, env=inherited | dict(env or {}), stdout=subprocess.PIPE, stderr=log, text=True
     ) as process:

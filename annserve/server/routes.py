@@ -107,8 +107,6 @@ def set_metadata(call: Call) -> Reply:
 def delete(call: Call) -> Reply:
     """Delete items by id or by filter. Unknown ids are passed over."""
     request: schema.Delete = call.request
-    if (request.ids is None) == (request.filter is None):
-        raise InvalidInputError("give either ids or filter", field="ids")
     return as_json(
         schema.Counted(call.service.catalog.index(call.name).delete(request.ids, filter=request.filter))
     )

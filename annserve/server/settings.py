@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from annserve.index.index import Index
 
 
-def open_here(path: Path, writable: bool) -> "Index":
+def open_locally(path: Path, writable: bool) -> "Index":
     return annserve.open(path, auto_compact=writable)
 
 
@@ -29,7 +29,7 @@ class Settings:
     allow_no_key: bool = False
     allowed_hosts: tuple[str, ...] = ()
     # The one way in which the server opens an index. It is pickled for each worker.
-    opener: Callable[[Path, bool], "Index"] = open_here
+    opener: Callable[[Path, bool], "Index"] = open_locally
 
     def __post_init__(self) -> None:
         if not (self.api_key or self.read_key or self.allow_no_key or _is_loopback(self.host)):

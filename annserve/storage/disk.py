@@ -45,11 +45,12 @@ def writing_to(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def locked(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
-    """Hold a folder against other threads and processes.
+def locked(folder: Path, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
+    """Hold a folder against other threads and processes. Unless it may `wait`, it can raise BlockingIOError.
 
     The lock is on the folder itself: it needs no file, works on a full disk, and ends with its process.
     """
+    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
     while True:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         _lock_descriptors.add(descriptor)
@@ -67,7 +68,7 @@ def locked(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
 
 def is_locked(folder: Path) -> bool:
     try:
-        with locked(folder, fcntl.LOCK_SH | fcntl.LOCK_NB):
+        with locked(folder, shared=True, wait=False):
             return False
     except FileNotFoundError:
         return False

@@ -4,7 +4,6 @@ import subprocess
 import sys
 import time
 
-import filelock
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -18,6 +17,7 @@ from annserve.bench.problem import pose
 from annserve.bench.results import Results, Settings, load
 from annserve.cli import app
 from annserve.metric import Metric
+from annserve.storage import disk
 
 QUICK = ["--point-seconds", "0.004", "-o", "out"]
 POINTS = np.random.default_rng(0).normal(size=(1100, 12)).astype(np.float32)
@@ -180,8 +180,9 @@ def test_a_stopped_run_resumes_unless_its_terms_changed(tmp_path, found):
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
+    (work := tmp_path / "out" / run.WORK).mkdir(parents=True)
     with (
-        filelock.FileLock(tmp_path / "out" / run.WORK / "lock"),
+        disk.locked(work),
         pytest.raises(AnnserveError, match="another"),
     ):
         bench("base.npy")

@@ -55,6 +55,16 @@ def test_search_by_id_takes_the_index_s_id_type(run, source, id, nearest):
     assert (hit["id"], hit["vector"]) == (nearest, [0, 0])
 
 
+def test_search_takes_the_column_that_its_error_asks_for(run):
+    run("build", "docs.jsonl")
+    Path("two.jsonl").write_text('{"title_vec": [0, 0], "body_vec": [6, 8]}')
+    with pytest.raises(SystemExit, match="--vector-column"):
+        run("search", "indexes/docs", "two.jsonl")
+    assert (
+        results(run("search", "indexes/docs", "two.jsonl", "--vector-column", "body_vec"))[0][0]["id"] == "c"
+    )
+
+
 def test_info_verify_compact_export_backup_and_restore(run):
     run("build", "docs.jsonl", "-o", "index", "--metric", "dot", "--target-recall", 0.99)
     index = annserve.open("index")

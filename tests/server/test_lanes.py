@@ -20,7 +20,7 @@ from annserve.index import compaction
 from annserve.index.snapshot import Snapshot
 from annserve.server import endpoint, lanes, searching
 from annserve.server.app import App
-from annserve.server.settings import Settings, open_here
+from annserve.server.settings import Settings, open_locally
 from annserve.storage.folder import Folder
 from tests.server.support import DIM, METADATA, QUERY, VECTORS, Api, error_of, eventually
 
@@ -151,7 +151,7 @@ def test_it_is_alive_but_not_ready_until_its_opener_has_opened_the_indexes(tmp_p
 
     def opener(path, writable):
         assert go.wait(60)
-        return open_here(path, writable)
+        return open_locally(path, writable)
 
     with in_a_thread(tmp_path, opener=opener) as api:
         assert api.get("/healthz").status_code == 200
