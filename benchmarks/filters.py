@@ -13,15 +13,18 @@ from pathlib import Path
 import faiss
 import numpy as np
 import pyarrow as pa
-from racing import EFFORTS, Scorer, Setting, around, fresh_split, in_a_batch, micros, race, ratio, survey
+from racing import EFFORTS, Scorer, Setting, around, in_a_batch, micros, race, ratio, survey
 
 import annserve
+from annserve import datasets
+from annserve.bench import truth
 from annserve.bench.methods import METHODS
 from annserve.bench.methods.base import Filter, Task
 from annserve.bench.recall import Judge
 from annserve.report import Table, markdown
 
 SHARES = (0.5, 0.1, 0.01, 0.0001)
+PEERS = {"faiss-hnsw": {"factory": "HNSW32", "efConstruction": 100}, "faiss-ivfpq": {}}
 KS, RECALLS = (1, 10, 100), (0.9, 0.95, 0.99)
 RACED_QUERIES, PROMISED_QUERIES = 300, 2000
 
@@ -44,7 +47,8 @@ def filters(columns):
 
 
 def kept_peer(name, judge, work):
-    method, saved = METHODS[name].load()(Task(judge.vectors, judge.metric, work, threads=2)), work / name
+    task = Task(judge.vectors, judge.metric, work, threads=2, overrides=PEERS[name])
+    method, saved = METHODS[name].load()(task), work / name
     if not saved.exists():
         method.build()
         faiss.write_index(method._index, str(saved))
@@ -53,7 +57,7 @@ def kept_peer(name, judge, work):
 
 
 def against_faiss(index, everything, columns, work):
-    peers = {name: kept_peer(name, everything, work) for name in ("faiss-hnsw", "faiss-ivfpq")}
+    peers = {name: kept_peer(name, everything, work) for name in PEERS}
     flat = faiss.IndexFlatL2(everything.vectors.shape[1])
     flat.add(everything.vectors)
     queries, rows = everything.queries[:RACED_QUERIES], []
@@ -152,13 +156,15 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", type=Path)
-    parser.add_argument(
-        "--work", type=Path, default=Path("indexes/.headline"), help="keeps indexes and truth"
-    )
+    parser.add_argument("--work", type=Path, default=Path("indexes/.filters"), help="keeps the indexes")
     parser.add_argument("--promise-only", action="store_true", help="leave faiss out")
     args = parser.parse_args()
     work = args.work / args.data.stem
-    judge = fresh_split(args.data, work)
+    work.mkdir(parents=True, exist_ok=True)
+    data = datasets.read(args.data)
+    vectors = np.array(data.vectors, np.float32)
+    reach = np.sort(truth.distances(vectors, data.queries, np.asarray(data.truth, np.int64), data.metric))
+    judge = Judge(vectors, data.queries, data.metric, reach)
     columns = fields(judge.vectors)
     index = annserve.build(
         judge.vectors, work / "with-fields", metric=judge.metric, metadata=pa.table(columns)

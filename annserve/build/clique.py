@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from annserve import progress
+from annserve.alignment import aligned
 from annserve.build import partition
 from annserve.build.calibrate import Examiner
 from annserve.build.codebook import TRAINING_ROWS, train_codebook
@@ -14,10 +15,10 @@ from annserve.build.tune import best_shape
 from annserve.build.work import Training
 from annserve.index.engine.coder import Anchors, Coder
 from annserve.index.engine.plans import Shape
-from annserve.index.engine.shelf import Rows
+from annserve.index.engine.shelf import SlotArrays
 from annserve.index.engine.space import squares
 from annserve.kernels.layout import LANES
-from annserve.kernels.structs import Indices, Longs, aligned
+from annserve.kernels.structs import Indices, Longs
 from annserve.kernels.train import learn_cliques
 from annserve.threads import spans
 
@@ -81,7 +82,7 @@ def _place_anchors(training: Training) -> Indices:
     return nearest
 
 
-def _fill_parts(training: Training, nearest: Indices) -> Rows:
+def _fill_parts(training: Training, nearest: Indices) -> SlotArrays:
     """Split each anchor's rows into parts, and store the rows, their codes and the codes of the centres."""
     coder, learnable, seed = (
         Coder(training.arrays),
@@ -138,7 +139,7 @@ def _fill_parts(training: Training, nearest: Indices) -> Rows:
     return shelf
 
 
-def _find_neighbours(training: Training, shelf: Rows) -> Indices:
+def _find_neighbours(training: Training, shelf: SlotArrays) -> Indices:
     """The index searches its own rows, by centres alone. Slot order keeps the cache warm."""
     engine = training.engine(
         {"rows": np.arange(len(training), dtype=np.uint32)}
@@ -157,7 +158,7 @@ def _find_neighbours(training: Training, shelf: Rows) -> Indices:
     return neighbours
 
 
-def _learn(shelf: Rows, neighbours: Indices, ignored: np.ndarray) -> None:
+def _learn(shelf: SlotArrays, neighbours: Indices, ignored: np.ndarray) -> None:
     sizes = np.diff(shelf.heads[:, 1], append=len(shelf.rows)).astype(np.int64)
     parts = np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)
     learn_cliques(shelf.records.ravel(), parts, neighbours, ignored, np.zeros(len(parts), np.uint8))

@@ -18,13 +18,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
+from annserve.alignment import aligned
 from annserve.build.partition import ROWS_AN_ANCHOR, anchor_count
 from annserve.datasets.spool import IN_MEMORY_BYTES
 from annserve.errors import InvalidInputError
 from annserve.index.engine.space import padded
 from annserve.index.fields import Fields
 from annserve.index.strings import Strings
-from annserve.kernels.structs import aligned
 from annserve.threads import spans
 
 # Bytes, from measured peaks. `benchmarks/scale.py run` measures a real build.

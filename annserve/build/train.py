@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from annserve.alignment import aligned
 from annserve.build.calibrate import QUERIES
 from annserve.build.clique import train_clique
 from annserve.build.holdout import hold_out
@@ -13,7 +14,7 @@ from annserve.build.hybrid import train_hybrid
 from annserve.build.space import fit_space
 from annserve.build.work import Allocate, Training
 from annserve.errors import InvalidInputError
-from annserve.kernels.structs import Floats, aligned
+from annserve.kernels.structs import Floats
 from annserve.metric import Metric
 from annserve.threads import usable_cpus
 

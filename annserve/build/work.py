@@ -10,12 +10,11 @@ from threadpoolctl import threadpool_limits
 
 from annserve import progress
 from annserve.build.holdout import Holdout
-from annserve.build.space import chunks
 from annserve.index.engine import Engine
-from annserve.index.engine.shelf import Rows
+from annserve.index.engine.shelf import SlotArrays
 from annserve.index.engine.space import PointSpace
 from annserve.kernels.structs import Floats, Longs
-from annserve.threads import spread
+from annserve.threads import chunks, spread
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -46,10 +45,10 @@ class Training:
             points[span] = self.space.points(self.vectors[rows[span]])[0]
         return points
 
-    def new_shelf(self, parts: int = 0, block_size: int = 0) -> Rows:
+    def new_shelf(self, parts: int = 0, block_size: int = 0) -> SlotArrays:
         shapes: dict[str, tuple[tuple[int, ...], Any]] = {
             name: ((len(self), width), dtype)
-            for name, (width, dtype) in Rows.columns(self.space, built=True).items()
+            for name, (width, dtype) in SlotArrays.columns(self.space, built=True).items()
         }
         shapes |= {
             "rows": ((len(self),), np.uint32),
@@ -58,7 +57,7 @@ class Training:
         }
         made = {name: self.allocate(name, shape, dtype) for name, (shape, dtype) in shapes.items()}
         self.arrays |= made
-        return Rows(self.space, **made)
+        return SlotArrays(self.space, **made)
 
     def engine(self, arrays: dict[str, NDArray[Any]] | None = None, **settings: Any) -> Engine:
         """Of what there is so far, with these changes. Until it is calibrated, its effort is the level."""

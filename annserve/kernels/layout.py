@@ -117,7 +117,7 @@ class Job(Struct):
     plan: Plan
     wary: Plan  # for queries whose nearest rows the scope hides
     overflow: Plan  # for added rows
-    hidden_share: float  # of the rows near a query, that may be hidden before it needs the wary plan
+    hidden_share: float  # of the rows near a query, that may be hidden before it is wary; 0: always wary
     tolerance: int  # widening stops when it finds no more rows within the edge than this
     budget: int  # of parts, past which an exact search is cheaper
 

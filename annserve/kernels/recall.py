@@ -104,6 +104,19 @@ def pick_anchors(router: Router, wanted: int, bits: Bytes, scratch: Scratch) -> 
 
 
 @kernel
+def _drop_ties(values: Floats, picks: Indices, kept_ties: int) -> int:
+    """Keep only so many of the picks that tie for last, as the parts of a mass of copies do."""
+    last, count = values[picks[0]], 0
+    for pick in picks:
+        last = max(last, values[pick])
+    for pick in picks:
+        kept_ties -= values[pick] == last
+        picks[count] = pick
+        count += values[pick] < last or kept_ties >= 0
+    return count
+
+
+@kernel
 def wake(router: Router, anchors: int, wanted: int, bits: Bytes, scratch: Scratch) -> None:
     """Among the picked anchors' parts, open about the `wanted` with the nearest centres."""
     blocks, picks, heads, count = scratch.blocks, scratch.picks, router.centres.heads, 0
@@ -113,8 +126,9 @@ def wake(router: Router, anchors: int, wanted: int, bits: Bytes, scratch: Scratc
             count += 1
     scratch.work[CENTRE_BLOCKS] += count
     scan(router.centres, blocks[:count], bits, scratch)
-    # Masses of copies have one centre, and a few of their parts will do.
-    count = min(_pick_visible(scratch.estimates, count * 32, wanted, bits, scratch), 2 * wanted + 8)
+    count = _pick_visible(scratch.estimates, count * 32, wanted, bits, scratch)
+    if count > 2 * wanted:
+        count = _drop_ties(scratch.estimates, picks[:count], wanted)
     for i in range(count):
         picks[i] = heads[2 * blocks[picks[i] >> 5] + 1] + (picks[i] & 31)
     parts, opened = scratch.parts, scratch.opened

@@ -57,7 +57,7 @@ def _search_warily(job: Job, scratch: Scratch) -> bool:
 @merged
 def _open_overflow(job: Job, anchors: Indices, scratch: Scratch) -> None:
     """Sift the overflow parts of those anchors that have not had their turn."""
-    scope, parts, count = job.scope, scratch.parts, 0
+    scope, parts, count = job.scope, scratch.targets, 0  # free, since added rows do not vote
     for anchor in anchors:
         part = scope.newest_added[anchor] if first_time(scratch, job.router.part_count + anchor) else -1
         while part >= 0:
@@ -99,7 +99,8 @@ def _find(job: Job, scratch: Scratch) -> bool:
     fill_table(job.router, scratch)
     # Under dot product a lift can take the edge to zero or below, while the noise stays.
     scratch.least_edge = max(query.coarse_norm, 0.0) if job.space.metric == DOT else 0.0
-    if not (_search_as_calibrated(job, scratch) or _search_warily(job, scratch)):
+    calibrated = job.hidden_share > 0 and _search_as_calibrated(job, scratch)
+    if not (calibrated or _search_warily(job, scratch)):
         return False
     rank_shortlist(job.space, job.scope.built, query)
     if len(job.scope.earlier_added):

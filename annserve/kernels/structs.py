@@ -4,7 +4,6 @@ Numba takes about 0.2 µs to unpack each array argument, and a search has dozens
 once, into 64-bit words: a number or another Struct takes one, an array two (address and length).
 """
 
-import math
 import struct
 import typing
 from collections.abc import Callable
@@ -146,11 +145,3 @@ typeof_impl.register(_StructClass)(lambda cls, _: types.TypeRef(_pointer_to(cls)
 
 Kind = TypeVar("Kind", bound=Struct)
 at: Callable[[type[Kind], int], Kind] = operation(_at)
-
-
-def aligned(shape: int | tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    """Zeros that start on a cache line. Pages are not taken until they are written."""
-    size = math.prod(shape if isinstance(shape, tuple) else (shape,)) * np.dtype(dtype).itemsize
-    room = np.zeros(size + 64, np.uint8)
-    start = -room.ctypes.data % 64
-    return np.asarray(room[start : start + size].view(dtype).reshape(shape))

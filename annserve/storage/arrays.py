@@ -16,6 +16,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from annserve.alignment import aligned
 from annserve.errors import DamagedIndexError
 from annserve.storage.disk import unreadable, write_file
 
@@ -23,7 +24,6 @@ ArrayName = Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*$")]
 
 # A mapping keeps a file descriptor open, and a server may hold hundreds of small indexes.
 _SMALLEST_MAPPED = 2**20
-_ALIGNMENT = 64
 
 
 class ArrayRecord(msgspec.Struct, frozen=True):
@@ -54,7 +54,7 @@ def read_array(folder: Path, name: str, record: ArrayRecord) -> NDArray[Any]:
             if size >= _SMALLEST_MAPPED:
                 content = _mapped(file.fileno())
             else:
-                content = _aligned(size)
+                content = aligned(size, np.uint8)
                 file.readinto(content.data)
     except FileNotFoundError:
         raise DamagedIndexError(f"{path} is missing") from None
@@ -77,9 +77,3 @@ def _mapped(descriptor: int) -> NDArray[np.uint8]:
     with suppress(AttributeError, OSError):
         mapping.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(mapping, np.uint8)
-
-
-def _aligned(size: int) -> NDArray[np.uint8]:
-    room = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -room.ctypes.data % _ALIGNMENT
-    return room[start : start + size]

@@ -9,10 +9,11 @@ from numpy import int32 as i32
 from numpy import uint8 as u8
 from numpy import uint32 as u32
 
+from annserve.alignment import aligned
 from annserve.kernels import instructions, simd
 from annserve.kernels.jit import entry
 from annserve.kernels.simd import load, store
-from annserve.kernels.structs import Floats, Struct, aligned, at
+from annserve.kernels.structs import Floats, Struct, at
 
 SEEDS = range(20)
 

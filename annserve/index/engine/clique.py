@@ -32,7 +32,8 @@ _LANDMARKS = 128
 _ORDERED_BYTES = 16 << 20  # of codes: fewer stay in cache whatever the order of the queries
 # The allowance for noise where the calibration does not reach: rows far from the query, and rows that
 # the codebook never saw.
-_WARY_SIGMAS, _OVERFLOW_SIGMAS = 1.6, 3.0
+_WARY_SIGMAS, _OVERFLOW_SIGMAS = 1.3, 3.0
+_SPARSE = 0.3  # a filter that keeps less than this share seldom leaves the calibrated search enough voters
 _LARGEST_WARY_POOL = 1000
 
 
@@ -82,20 +83,24 @@ class CliqueRoute(Route):
         """
         plan_for, share = plans.remembering if memory else plans.by_centres, selection.share
         exact_cost = selection.count * row_cost(self._space)
-        cost *= 1 / share if share > 0.4 else 5 / math.sqrt(share + 1e-9)
+        sparse = share < _SPARSE
+        cost *= 3 * (share + 1e-9) ** -0.15 if sparse else 1 / share
         if cost > exact_cost:
             return None
         pool = min(max(k, min(math.ceil(0.6 / miss), _LARGEST_WARY_POOL)), selection.count)
+        broader = msgspec.structs.replace(
+            self._shape, breadth=self._shape.breadth * max(share, 0.05) ** -0.35
+        )
         job = Job(
             space=self._space.packed,
             router=self._router,
             scope=selection.scope,
             k=k,
             plan=plan_for(self._shape, k, level / max(share, 0.5) ** 1.5),
-            wary=plan_for(self._shape, pool, level, _WARY_SIGMAS),
+            wary=plan_for(broader, pool, level, _WARY_SIGMAS),
             overflow=plan_for(self._shape, k, level, _OVERFLOW_SIGMAS),
-            hidden_share=1.0 if selection.scattered else min(1.25 - share, 0.6),
-            tolerance=int(pool * miss / 2),
+            hidden_share=1.0 if selection.scattered else 0.0 if sparse else min(1.25 - share, 0.6),
+            tolerance=int(1.5 + pool * miss),
             budget=int(exact_cost / self._block_cost),
         )
         return Search(search, job, k, pool, cost)

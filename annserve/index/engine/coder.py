@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from annserve.alignment import aligned
 from annserve.index.engine.space import Arrays, PointSpace, padded, products, squares
 from annserve.index.engine.workspace import new_scratch
 from annserve.kernels.encode import choose_symbols, write_lanes
 from annserve.kernels.estimate import find_nearest
 from annserve.kernels.layout import FAR, TERMS, Matrix, Space
-from annserve.kernels.structs import Bytes, Floats, Longs, aligned
+from annserve.kernels.structs import Bytes, Floats, Longs
 
 _LEAST_COSINE = 0.05  # between a residual and its code; it caps the scale of one that the axes miss
 

@@ -13,7 +13,7 @@ from annserve.index.engine.hybrid import HybridRoute
 from annserve.index.engine.overflow import Overflow
 from annserve.index.engine.route import Route, row_cost
 from annserve.index.engine.selection import Mask, Search, Selection
-from annserve.index.engine.shelf import Rows
+from annserve.index.engine.shelf import SlotArrays
 from annserve.index.engine.space import Arrays, PointSpace, Settings
 from annserve.index.engine.workspace import LARGEST_POOL, USUAL_POOL
 from annserve.kernels.exact import ExactJob, search_exactly
@@ -39,7 +39,7 @@ class Engine:
         self.route = ROUTES[settings["route"]](space, arrays, settings)
         self._space, self._settings = space, settings
         self._calibration = msgspec.convert(settings["calibration"], Calibration | None, str_keys=True)
-        self._built = Rows(
+        self._built = SlotArrays(
             space, *(arrays[name] for name in ("records", "vectors", "rows", "codes", "heads"))
         )
         self._added = Overflow(space, self.rows, self.route.anchors, arrays["codes"].shape[1])

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from annserve.alignment import aligned
 from annserve.index.engine.route import Route, row_cost
 from annserve.index.engine.selection import Search, Selection
 from annserve.index.engine.space import Arrays, PointSpace, Settings
 from annserve.index.engine.workspace import LARGEST_POOL
 from annserve.kernels.hybrid import BATCH, MEMORIES, NEURONS, HybridJob, HybridScratch, search_hybrid
 from annserve.kernels.layout import MEASURED, Scratch
-from annserve.kernels.structs import Longs, aligned
+from annserve.kernels.structs import Longs
 
 _LEAST_SHARE = 0.4  # of the rows: a filter that keeps fewer gets an exact search of its matches
 

@@ -12,11 +12,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from annserve.alignment import aligned
 from annserve.index.engine.coder import Coder
-from annserve.index.engine.shelf import Rows
+from annserve.index.engine.shelf import SlotArrays
 from annserve.index.engine.space import PointSpace
 from annserve.kernels.layout import LANES
-from annserve.kernels.structs import Floats, Longs, aligned
+from annserve.kernels.structs import Floats, Longs
 
 
 class Overflow:
@@ -29,10 +30,12 @@ class Overflow:
         self._first_row = first_row
         empty = {
             name: np.zeros((0, width), dtype)
-            for name, (width, dtype) in Rows.columns(space, built=False).items()
+            for name, (width, dtype) in SlotArrays.columns(space, built=False).items()
         }
         codes, heads = np.zeros((0, block_size), np.uint8), np.zeros((0, 2), np.uint32)
-        self._room = self.stored = Rows(space, **empty, rows=np.zeros(0, np.uint32), codes=codes, heads=heads)
+        self._room = self.stored = SlotArrays(
+            space, **empty, rows=np.zeros(0, np.uint32), codes=codes, heads=heads
+        )
         self._heir = threading.Lock()  # the first extension takes it for good, and with it the spare room
 
     def __len__(self) -> int:
@@ -77,7 +80,7 @@ class Overflow:
         return slots
 
 
-def _resized(rows: Rows, parts: int, resize: Any) -> Rows:
+def _resized(rows: SlotArrays, parts: int, resize: Any) -> SlotArrays:
     by_slot = {name: resize(getattr(rows, name), parts * LANES) for name in ("records", "vectors", "rows")}
     return replace(rows, **by_slot, codes=resize(rows.codes, parts), heads=resize(rows.heads, parts))
 

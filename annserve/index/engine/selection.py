@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from annserve.index.engine.overflow import Overflow
-from annserve.index.engine.shelf import Rows
+from annserve.index.engine.shelf import SlotArrays
 from annserve.kernels.layout import Scope
 from annserve.kernels.masks import flag_parts, flag_slots
 from annserve.kernels.structs import Bytes, Struct
@@ -29,7 +29,7 @@ class Selection:
     """Belongs to the engine that made it."""
 
     def __init__(
-        self, built: Rows, added: Overflow, anchors: int, mask: Mask | None, *, scattered: bool
+        self, built: SlotArrays, added: Overflow, anchors: int, mask: Mask | None, *, scattered: bool
     ) -> None:
         """`scattered` says that rows were left out at random, and are to be treated as never stored."""
         size = len(built.rows)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from annserve.index.engine.space import PointSpace, padded, squares
 from annserve.kernels.layout import HORIZON, SCALE, SKETCH, Blocks, Shelf
 from annserve.kernels.structs import Bytes, Doubles, Floats, Indices, Longs
+from annserve.metric import Metric
 
 _NO_BOUND = 1e25  # the rounding of a row that was pulled in to the horizon: only its true vector can tell
 
@@ -19,7 +20,7 @@ def packed_blocks(codes: Bytes, heads: Indices) -> Blocks:
 
 
 @dataclass(frozen=True)
-class Rows:
+class SlotArrays:
     """Arrays with one entry a slot, and the codes of the parts that the slots form."""
 
     space: PointSpace
@@ -49,7 +50,10 @@ class Rows:
             points = points + ((space.centre - space.sketch_origin) * space.gain).astype(np.float32)
             steps = np.maximum(np.abs(points).max(axis=1), 1e-30) / 127
             sketches, norms = np.rint(points[:, :dim] / steps[:, None]), squares(points.astype(np.float64))
-            terms[:, 0], terms[:, 1] = steps, norms + lifts
+            terms[:, 0], terms[:, 1] = (
+                steps,
+                space.lifted_norms(points) if space.metric is Metric.DOT else norms,
+            )
             terms[:, 2] = np.where(np.maximum(norms, -lifts) < (HORIZON / 2) ** 2, steps, _NO_BOUND)
         else:
             sketches = stored

@@ -103,3 +103,8 @@ class PointSpace:
         points = np.zeros((len(x), self.width), np.float32)
         np.multiply(x, gains[:, None], out=points[:, : self.dim], casting="same_kind")
         return points, lifts.astype(np.float32)
+
+    def lifted_norms(self, points: Floats) -> Doubles:
+        """|point|² + lift under dot product, without the two squares, which cancel for a long row."""
+        centre = self.centre * self.gain
+        return np.asarray(self.gain**2 - centre @ centre - 2 * np.einsum("ij,j->i", points, centre))

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from annserve import limits
+from annserve.alignment import aligned
 from annserve.kernels.exact import TILE_BYTES
 from annserve.kernels.layout import CHUNK, CLIQUE, GROUP, LANES, LOG_ROUNDS, ROUNDS, SKETCH, Query, Scratch
 from annserve.kernels.rank import SPARE
-from annserve.kernels.structs import aligned
 
 USUAL_POOL = 256  # nearest rows that a query keeps track of
 LARGEST_POOL = limits.K + 1  # a search by id asks for one more than it returns

@@ -165,3 +165,18 @@ def test_added_rows_are_seen_only_by_the_engines_that_have_them(rng):
         table = distance_table(np.r_[more, other], held)
         assert recall_of(engine.search(np.r_[more, other], 3, exact=True)[0], table) == 1
         assert recall_of(engine.search(np.r_[more, other], 10)[0], table) >= 0.94
+
+
+@pytest.mark.parametrize("length", [1e4, 1e6, 1e8, 1e14])
+def test_a_few_very_long_rows_are_ranked_exactly_under_dot_product(length, rng):
+    vectors, queries = cloud(rng, 1000, 32), cloud(rng, 200, 32)
+    vectors[:5] *= f32(length)
+    expected = np.argsort(distance_table(queries, vectors, "dot"))[:, :3]
+    assert (engine_of(vectors, "dot").search(queries, 3)[0] == expected).all()
+
+
+def test_added_rows_leave_the_account_of_the_rounds_alone(rng):
+    engine, query = engine_of(cloud(rng, 6000, 24)), cloud(rng, 1, 24)[0]
+    rounds = engine.explain(query, 10)["rounds"]
+    assert rounds
+    assert engine.extended(cloud(rng, 500, 24)).explain(query, 10)["rounds"] == rounds
