@@ -27,7 +27,7 @@ import numpy as np
 
 Split = tuple[np.ndarray, np.ndarray]
 QUERIES = 10_000
-MPNET_ROWS = 100_000
+MPNET_ROWS = 50_000
 PHOTO_PACKAGES = ("lomiri-wallpapers-16.04", "lomiri-wallpapers-20.04", "mate-backgrounds",
                   "plasma-workspace-wallpapers", "ukui-wallpapers")  # fmt: skip
 
