@@ -27,7 +27,7 @@ def reproduce(
 ) -> None:
     """Run the papers' experiments on associative memories, and report our figures beside theirs.
 
-    decisive trains DecisiveNets. It needs annserve[decisive], and downloads Fashion-MNIST unless --data is
+    decisive trains DecisiveNets. It needs the decisive extra, and downloads Fashion-MNIST unless --data is
     given or Debian's dataset-fashion-mnist is installed.
     """
     from rich import box, console, table

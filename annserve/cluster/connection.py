@@ -90,7 +90,7 @@ def last_line(error: BaseException) -> str:
 def _configure(*, joining: bool) -> None:
     """Ray reads these when it is imported."""
     if importlib.util.find_spec("ray") is None:
-        raise AnnserveError("Ray is not installed; run pip install 'annserve[ray]'", code="missing_extra")
+        raise AnnserveError("Ray is not installed; run pip install '.[ray]' in a clone", code="missing_extra")
     token_file = Path(os.environ.get("RAY_AUTH_TOKEN_PATH") or "~/.ray/auth_token").expanduser()
     if not (os.environ.get("RAY_AUTH_TOKEN", "").strip() or token_file.is_file()):
         raise InvalidInputError(

@@ -17,7 +17,7 @@ class MissingTorchError(AnnserveError, ImportError):
 try:
     import torch
 except ModuleNotFoundError as error:
-    raise MissingTorchError("DecisiveNets need PyTorch; install annserve[decisive]") from error
+    raise MissingTorchError("DecisiveNets need PyTorch; run pip install '.[decisive]' in a clone") from error
 
 
 class GroupWinners(torch.nn.Module):  # type: ignore[misc]

@@ -36,7 +36,7 @@ HITS_AT_ONCE = 2000  # are encoded, so that no single call holds the interpreter
 async def start_search(handle: Handler, call: Call) -> Reply:
     lanes = call.service.lanes
     answered: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-    if search_on_loop(call, lambda _, reply: answered.cancelled() or answered.set_result(reply)):
+    if search_on_loop(call, lambda _, reply: None if answered.cancelled() else answered.set_result(reply)):
         return await answered
     slow = call.request.exact if call.expected is None else call.expected > SLOW_SECONDS
     return await (lanes.slow if slow else lanes.light).run(handle, call)

@@ -80,7 +80,7 @@ def test_the_command_writes_a_report_without_torch(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["decisive"], "annserve[decisive]"),
+        (["decisive"], "pip install '.[decisive]'"),
         (["retreival"], "retrieval"),
         (["--data", "."], "only the decisive"),
     ],

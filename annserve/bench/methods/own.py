@@ -46,8 +46,8 @@ class Own(Method):
     def _build(self, vectors: Any, path: Path, metadata: Any = None) -> None:
         task = self.task
         shutil.rmtree(path, ignore_errors=True)
-        options = self.settings | {"metric": task.metric, "threads": task.threads, "seed": task.seed}
-        annserve.build(vectors, path, method=self.kind, metadata=metadata, **options)
+        options: dict[str, Any] = {"metric": task.metric, "threads": task.threads, "seed": task.seed}
+        annserve.build(vectors, path, method=self.kind, metadata=metadata, **self.settings | options)
 
     def size(self) -> int:
         return int(self.index.info()["bytes"])
