@@ -15,8 +15,9 @@ from annserve.metric import Metric
 class Dataset:
     """Checked rows, ready to be indexed.
 
-    `vectors` is (n, d), C-contiguous, float32, uint8 or int8, finite, and under cosine free of zero rows.
-    It may be memory-mapped or the caller's own array, so it is only ever read.
+    `vectors` is (n, d), float32, uint8 or int8, finite, and under cosine free of zero rows. It may be
+    memory-mapped or the caller's own array, so it is only ever read. It is C-contiguous and aligned, unless
+    it maps a large file whose rows lie apart (fvecs) or at an odd address (npz).
 
     `ids` is None where the ids are the row numbers, else an int64 or large_string array with no null
     and no repeat.

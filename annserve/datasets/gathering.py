@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from annserve.datasets import text
 from annserve.datasets.dataset import Block, Content
 from annserve.datasets.formats import naming
+from annserve.datasets.matrices import Vecs
 from annserve.datasets.metadata import stacked
 from annserve.datasets.spool import IN_MEMORY_BYTES, Spool, chunks, stored_type
 from annserve.errors import InvalidInputError
@@ -126,9 +127,11 @@ class Gathering:
             low, high = (
                 min(max(end - self.rows, 0), high) for end in (self._wanted.start, self._wanted.stop)
             )
-        # A small file is copied even so, which leaves the user free to overwrite it.
-        if whole and _is_ready(matrix) and (path is None or matrix.nbytes > IN_MEMORY_BYTES):
-            self._borrowed = matrix[low:high]
+        if whole and _is_ready(matrix, mapped=path is not None):
+            with naming(path):
+                rows = matrix[low:high]
+            # A small file is copied even so, which leaves the user free to overwrite it.
+            self._borrowed = rows if path is None or rows.nbytes > IN_MEMORY_BYTES else np.array(rows)
             self._check(self._borrowed, low)
             return
         for span in chunks(high - low, spool.dim):
@@ -143,7 +146,8 @@ class Gathering:
         check_rows(np.asarray(rows), self._metric, lambda row: self.place(self.rows + offset + row))
 
 
-def _is_ready(matrix: Any) -> bool:
-    if not isinstance(matrix, np.ndarray):
+def _is_ready(matrix: Any, *, mapped: bool) -> bool:
+    """Whether a slice of it needs no converting. A file's rows may lie apart, and at any address."""
+    if not isinstance(matrix, np.ndarray | Vecs) or matrix.dtype != stored_type(matrix.dtype):
         return False
-    return matrix.dtype == stored_type(matrix.dtype) and matrix.flags.c_contiguous and matrix.flags.aligned
+    return isinstance(matrix, Vecs) or (matrix.flags.c_contiguous and (mapped or matrix.flags.aligned))

@@ -1,7 +1,10 @@
 """Binary files that hold a bare matrix. Each is mapped where its layout allows, and read only when sliced."""
 
 import math
+import os
+import struct
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -16,6 +19,8 @@ from annserve.threads import spans
 
 VECS = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 BINS = {".fbin": "<f4", ".ibin": "<i4", ".u8bin": "u1", ".i8bin": "i1"}
+
+_ZIP_NAME_LENGTHS = 26  # where a member's header states the lengths of the two fields before its content
 
 Shapes = Mapping[str, tuple[tuple[int, ...], np.dtype[Any]]]
 
@@ -80,7 +85,10 @@ def read_npz(path: Path, key: str | None, id_key: str | None, for_queries: bool)
     key, id_key, query_key, truth_key = _keys(shapes, key, id_key, for_queries)
     with np.load(path) as arrays:
         ids, queries, truth = (arrays[name] if name else None for name in (id_key, query_key, truth_key))
-    return Content(_npz_blocks(path, key, _ids_for(ids, shapes[key][0])), None, queries, truth)
+    ids, mapped = _ids_for(ids, shapes[key][0]), _mapped_member(path, key)
+    return Content(
+        _npz_blocks(path, key, ids) if mapped is None else [Block(mapped, ids)], None, queries, truth
+    )
 
 
 def read_hdf5(path: Path, key: str | None, id_key: str | None, for_queries: bool) -> Content:
@@ -151,6 +159,22 @@ def _npy_header(file: IO[bytes], objects: bool = False) -> tuple[tuple[int, ...]
             "the array is pickled, which is unsafe to load; save np.stack(vectors) instead"
         )
     return header
+
+
+def _mapped_member(path: Path, key: str) -> NDArray[Any] | None:
+    """The matrix where it lies in the archive, if it is uncompressed, as `np.savez` leaves it, and sound."""
+    with zipfile.ZipFile(path) as archive, path.open("rb") as file:
+        entry = archive.getinfo(f"{key}.npy")
+        if entry.compress_type != zipfile.ZIP_STORED:
+            return None
+        file.seek(entry.header_offset + _ZIP_NAME_LENGTHS)
+        start = file.seek(sum(struct.unpack("<HH", file.read(4))), os.SEEK_CUR)
+        member = np.memmap(path, np.uint8, "r")[start : start + entry.file_size]
+        if zlib.crc32(member.data) != entry.CRC:
+            raise zipfile.BadZipFile(f"{key!r} fails its checksum")
+        shape, by_column, dtype = _npy_header(file)
+        values = member[file.tell() - start :].view(dtype)
+        return values.reshape(shape, order="F" if by_column else "C")
 
 
 def _npz_blocks(path: Path, key: str, ids: Any) -> Iterator[Block]:

@@ -20,7 +20,8 @@ WHOLE = r"[+-]?\d+"
 # As JSON, NumPy, PostgreSQL and people write one. Only the start is matched: a later fault gets its error.
 LIST = rf'"?(?:[\[({{]\s*{NUMBER}(?:[,\s\])}}]|$)|{NUMBER}(?:[,\s]+{NUMBER})+\s*"?$)'
 _AROUND_A_LIST = '[](){}" \t\r\n'
-_MISSING = pa.array(["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None"], pa.large_string())
+# A plain list, because the first `pa.array` of a process imports pandas, if that is installed.
+_MISSING = ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None"]
 
 
 def opened(path: Path, mode: str = "rt") -> IO[Any]:
@@ -83,7 +84,7 @@ def typed_ids(texts: pa.Array) -> pa.Array:
 
 def typed_column(texts: pa.Array) -> pa.Array:
     """Integers, floats or booleans if every cell is one and would lose nothing, else the text."""
-    cells = pc.if_else(pc.is_in(texts, _MISSING), None, texts)
+    cells = pc.if_else(pc.is_in(texts, pa.array(_MISSING, pa.large_string())), None, texts)
     if cells.null_count == len(cells):
         return texts
     if not share_matching(cells.drop_null()[:1], rf"{NUMBER}$|(?i:true|false)$"):

@@ -6,6 +6,7 @@ import h5py
 import numpy as np
 import pytest
 
+import annserve
 from annserve import AnnserveError, datasets
 from annserve.datasets import gathering, spool
 
@@ -130,6 +131,30 @@ def test_large_inputs_are_mapped_and_never_held(tmp_path, monkeypatch):
     np.testing.assert_array_equal(both, np.concatenate([rows, rows + 0.5]))
 
 
+@pytest.mark.parametrize("shards", [1, 2])
+@pytest.mark.parametrize("name", ["a.fvecs", "a.npz"])
+def test_rows_that_lie_apart_or_unaligned_are_built_from_in_place(tmp_path, monkeypatch, name, shards):
+    monkeypatch.setattr(gathering, "IN_MEMORY_BYTES", 0)
+    rows = np.random.default_rng(0).standard_normal((2500, 12), np.float32)
+    np.insert(rows.view("<i4"), 0, 12, axis=1).tofile(tmp_path / "a.fvecs")
+    np.savez(tmp_path / "a.npz", vectors=rows)
+    flags = datasets.read(tmp_path / name).vectors.flags
+    assert not (flags.c_contiguous and flags.aligned)
+    index = annserve.build(tmp_path / name, tmp_path / "index", shards=shards)
+    hits = index.search(rows[::50], 1, exact=True)
+    assert hits.ids.ravel().tolist() == list(range(0, 2500, 50))
+    np.testing.assert_array_equal(hits.vectors[:, 0], rows[::50])
+
+
+def test_a_changed_byte_in_an_npz_is_noticed(tmp_path):
+    np.savez(path := tmp_path / "a.npz", vectors=np.ones((1000, 12), np.float32))
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(AnnserveError, match=r"a\.npz.*checksum"):
+        datasets.read(path)
+
+
 def test_a_range_of_rows_keeps_the_ids_of_the_whole(tmp_path):
     np.save(tmp_path / "1.npy", ROWS[:20])
     np.save(tmp_path / "2.npy", ROWS[20:])
@@ -138,5 +163,6 @@ def test_a_range_of_rows_keeps_the_ids_of_the_whole(tmp_path):
 
 
 def test_importing_loads_no_format_library():
-    code = "import sys, annserve.datasets; print({'h5py', 'pooch', 'pyarrow.parquet'} & set(sys.modules))"
+    libraries = {"h5py", "pandas", "pooch", "pyarrow.parquet"}
+    code = f"import sys, annserve.datasets; print({libraries} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
