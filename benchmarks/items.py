@@ -16,6 +16,7 @@ import pyarrow as pa
 
 import annserve
 from annserve import datasets
+from annserve.bench.recall import Judge
 
 chance = np.random.default_rng(0)
 
@@ -30,9 +31,13 @@ def median(function, inputs):
     return statistics.median(seconds(function, given) for given in inputs)
 
 
-def show(what, duration):
-    scale, unit = (1e6, "µs") if duration < 1e-3 else (1e3, "ms")
-    print(f"{what:<70}{duration * scale:10.2f} {unit}", flush=True)
+def duration(taken):
+    scale, unit = (1e6, "µs") if taken < 0.9995e-3 else (1e3, "ms") if taken < 0.9995 else (1, "s")
+    return f"{taken * scale:.3g} {unit}"
+
+
+def show(what, taken):
+    print(f"{what:<70}{duration(taken):>10}", flush=True)
 
 
 def names(numbers):
@@ -46,6 +51,10 @@ def fields(rows):
     )
 
 
+def latecomers(rows):
+    return np.random.default_rng(1).random(rows) < 0.05 / 1.05
+
+
 def build(vectors, folder, method):
     items = {"ids": names(range(len(vectors))), "metadata": fields(len(vectors))}
     for name, options in {"bare": {}, "named": {"ids": items["ids"]}, "full": items}.items():
@@ -53,6 +62,9 @@ def build(vectors, folder, method):
             started = time.perf_counter()
             annserve.build(vectors, folder / name, method=method if name == "full" else "exact", **options)
             show(f"build, {name}", time.perf_counter() - started)
+    if not (folder / "most").exists():
+        early = np.flatnonzero(~latecomers(len(vectors)))
+        annserve.build(vectors[early], folder / "most", ids=early, method=method)
 
 
 def time_opening(folder):
@@ -108,10 +120,45 @@ def time_reads(index, queries):
     show("search", median(index.search, queries))
 
 
-def time_writes(vectors, folder, queries):
+def writable(folder, name):
     shutil.rmtree(folder / "written", ignore_errors=True)
-    annserve.restore(folder / "full", folder / "written")
-    index, reader = (annserve.open(folder / "written", auto_compact=False) for _ in range(2))
+    annserve.restore(folder / name, folder / "written")
+    return annserve.open(folder / "written", auto_compact=False)
+
+
+def time_search_under_writes(dataset, folder, queries):
+    """The pending rows are real ones that the build never saw. The states take turns on one thread."""
+    vectors, late = dataset.vectors, latecomers(len(dataset.vectors))
+    states = {"as built": (annserve.open(folder / "most").snapshot(), ~late)}
+    gone = ~late & (chance.random(len(late)) < 0.05)
+    (index := writable(folder, "most")).delete(np.flatnonzero(gone))
+    states["5% deleted"] = index.snapshot(), ~late & ~gone
+    (index := writable(folder, "most")).upsert(np.flatnonzero(late), vectors[late])
+    states["5% pending"] = index.snapshot(), None
+    index.delete(np.flatnonzero(gone))
+    states["5% pending and 5% deleted"] = index.snapshot(), ~gone
+
+    def one_by_one(snapshot):
+        for query in queries:
+            snapshot.search(query)
+
+    ways = {"in a batch": lambda snapshot: snapshot.search(queries, threads=1), "one by one": one_by_one}
+    times = [
+        [[seconds(way, state) for way in ways.values()] for state, _ in states.values()] for _ in range(9)
+    ]
+    rates = len(queries) / np.median(times, axis=0)
+    for (name, (snapshot, live)), own in zip(states.items(), rates, strict=True):
+        recall = Judge.of(vectors, queries, 10, snapshot.metric, live).recall(
+            snapshot.search(queries).ids, 10
+        )
+        speeds = zip(ways, own, own / rates[0], strict=True)
+        print(f"{name}: recall@10 {recall.value:.3f} ({recall.low:.3f} to {recall.high:.3f})", end="")
+        print("".join(f"; {way} {rate:,.0f} a second, {share:.0%}" for way, rate, share in speeds))
+
+
+def time_writes(vectors, folder, queries):
+    index = writable(folder, "full")
+    reader = annserve.open(index.path, auto_compact=False)
     rows, size = len(index), 1000
     batches = [
         (names(range(rows + i, rows + i + size)), vectors[i : i + size] + 0.5, fields(size).to_pylist())
@@ -151,6 +198,7 @@ def main():
     time_opening(options.folder)
     time_wrapping(dataset.vectors, options.folder)
     time_reads(annserve.open(options.folder / "full"), queries)
+    time_search_under_writes(dataset, options.folder, queries)
     time_writes(dataset.vectors, options.folder, queries)
 
 

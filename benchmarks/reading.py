@@ -8,13 +8,13 @@ nothing. Figures are the best of three turns each, with the file in the page cac
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 
 import h5py
 import msgspec
 import numpy as np
 import pyarrow as pa
+from items import seconds
 from pyarrow import csv, json, parquet
 
 from annserve import datasets
@@ -73,10 +73,14 @@ def contests(folder, rows, dim):
     yield path, "pyarrow.csv", lambda path: from_columns(csv.read_csv(path, *options), 1)
 
 
-def seconds(read, path):
-    start = time.perf_counter()
-    read(path)
-    return time.perf_counter() - start
+def timings(rows, dim):
+    """For each file: its name, its library, its size, and the seconds of annserve and of the library."""
+    with tempfile.TemporaryDirectory() as folder:
+        for path, name, library in contests(Path(folder), rows, dim):
+            np.testing.assert_allclose(datasets.read(path).vectors[-99:], library(path)[-99:], rtol=1e-6)
+            turns = [(seconds(datasets.read, path), seconds(library, path)) for _ in range(3)]
+            yield path.name.removeprefix("a."), name, path.stat().st_size, *np.min(turns, 0)
+            path.unlink()
 
 
 if __name__ == "__main__":
@@ -85,12 +89,5 @@ if __name__ == "__main__":
     parser.add_argument("--dim", type=int, default=128)
     options = parser.parse_args()
     print("| File | MB | annserve, s | Library, s | Ratio | Library |\n|---|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as folder:
-        for path, name, library in contests(Path(folder), options.rows, options.dim):
-            np.testing.assert_allclose(datasets.read(path).vectors[-99:], library(path)[-99:], rtol=1e-6)
-            ours, theirs = np.min(
-                [(seconds(datasets.read, path), seconds(library, path)) for _ in range(3)], 0
-            )
-            size = path.stat().st_size / 1e6
-            print(f"| {path.name} | {size:.0f} | {ours:.3f} | {theirs:.3f} | {ours / theirs:.2f} | {name} |")
-            path.unlink()
+    for name, library, size, ours, theirs in timings(options.rows, options.dim):
+        print(f"| {name} | {size / 1e6:.0f} | {ours:.3f} | {theirs:.3f} | {ours / theirs:.2f} | {library} |")
