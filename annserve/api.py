@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from annserve.errors import ConflictError, InvalidInputError
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     import numpy as np
     from numpy.typing import NDArray
 
@@ -126,6 +128,15 @@ def is_index(path: Location) -> bool:
     return _folder(path).holds_index()
 
 
+def refuse_indexes(sources: Iterable[Location]) -> None:
+    """An index's folder, given as data, would otherwise be read as a folder of JSON files."""
+    for source in sources:
+        if Path(source).is_dir() and is_index(source):
+            raise InvalidInputError(
+                f"{source} is an index, not data; give the file that `annserve export` makes of it"
+            )
+
+
 def rebuild(folder: Folder, snapshot: Snapshot, threads: int | None) -> None:
     """What an Index calls to compact itself."""
     from annserve.build import job
@@ -165,6 +176,7 @@ def _dataset(
         )
     if ids is not None or not (metadata is None or _is_location(metadata)):
         raise InvalidInputError("with files as the source, ids come from id_column and metadata from a file")
+    refuse_indexes([source] if _is_location(source) else source)
     return datasets.read(
         source, vector_column=vector_column, id_column=id_column, metadata=metadata, metric=metric
     )

@@ -1,6 +1,7 @@
 """The command line: parse, call, print. Commands import what they need when they run, so --help is quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -32,6 +33,23 @@ for command in (upkeep.info, upkeep.verify, upkeep.compact, upkeep.export, upkee
     app.command()(command)
 app.add_typer(datasets.app, name="datasets")
 app.command()(reproduce)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"annserve {version('annserve')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version)
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -63,10 +63,11 @@ def bench(
     names, ks, expression = _methods(methods), _ks(k), parsed_filter(filter)
     overrides = _overrides(set_ or [], names, target_recall)
 
-    from annserve import datasets
+    from annserve import api, datasets
     from annserve.bench import run
     from annserve.bench.results import Settings
 
+    api.refuse_indexes(sources)
     dataset = datasets.read(
         sources, vector_column=vector_column, id_column=id_column, metadata=metadata, metric=metric
     )

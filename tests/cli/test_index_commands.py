@@ -1,5 +1,6 @@
 import json
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -128,6 +129,17 @@ def test_verify_names_the_damaged_file(run):
     next(Path("index").glob("*/ids.data.bin")).write_bytes(b"b007c")
     with pytest.raises(SystemExit, match=r"ids\.data\.bin is damaged"):
         run("verify", "index")
+
+
+@pytest.mark.parametrize("command", ["build", "bench"])
+def test_an_index_given_as_data_is_sent_to_export(run, command):
+    run("build", "docs.jsonl", "-o", "index")
+    with pytest.raises(SystemExit, match=r"index is an index, not data.*annserve export"):
+        run(command, "index")
+
+
+def test_the_version_is_shown(run):
+    assert run("--version") == f"annserve {version('annserve')}\n"
 
 
 @pytest.mark.skipif(not SAMPLES.exists(), reason="the sample files are not beside the checkout")
