@@ -60,6 +60,7 @@ items = dict(item for file in modules for item in documented(ast.parse(file.read
 print(f"Embedding {len(items):,} docstrings")
 vectors = embed([metadata["text"] for metadata in items.values()])
 
+# Recall is measured on held-out rows. Once you have real questions, give their vectors as `queries=`.
 # discard_writes lets a second run replace the index that this run writes to.
 built = annserve.build(
     vectors,
@@ -84,5 +85,6 @@ with running("indexes") as server:  # what `annserve serve indexes` starts
     index.delete(filter={"module": "shutil"})
     show("With our own function, and without shutil", index.search(query, k=3))
 
+# The exported file states its metric, so the benchmark uses cosine too.
 bench = ["bench", "docstrings.parquet", "--methods", "clique,exact,faiss-hnsw", "--point-seconds", "0.1"]
 subprocess.run([sys.executable, "-m", "annserve", *bench], check=True)
