@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from annserve.datasets import text
 from annserve.datasets.columns import SAMPLE_ROWS, Columns
 from annserve.datasets.dataset import Content
+from annserve.datasets.totals import without_totals
 from annserve.errors import InvalidInputError
 
 _COMMA_DECIMAL = r"-?\d+(?:,\d+)?(?:[eE][+-]?\d+)?$"
@@ -25,7 +26,7 @@ class _Dialect(NamedTuple):
 
 
 def read_delimited(path: Path, columns: Columns) -> Content:
-    return Content(columns.blocks(_tables(path, columns)), untyped=True)
+    return Content(without_totals(columns.blocks(_tables(path, columns))), untyped=True)
 
 
 def _tables(path: Path, columns: Columns) -> Iterator[pa.Table]:
@@ -47,7 +48,7 @@ def _tables(path: Path, columns: Columns) -> Iterator[pa.Table]:
                 f"column {stray[0] + 1} starts empty and unnamed, but has values further on"
             )
         cells = {i: pc.utf8_trim_whitespace(table[i]) if padded else table[i] for i in names}
-        cells |= {i: pc.replace_substring(cells[i], ",", ".") for i in commas}
+        cells |= {i: _with_points(cells[i]) for i in commas}
         if len(table):
             yield pa.table(list(cells.values()), list(names.values()))
 
@@ -208,4 +209,15 @@ def _name_columns(sample: pa.Table, columns: Columns) -> list[str]:
 
 def _has_comma_decimals(column: pa.ChunkedArray) -> bool:
     """Where the decimal mark is a comma, spreadsheets put semicolons between cells."""
-    return text.share_matching(column, _COMMA_DECIMAL) == 1
+    numbers = text.share_matching(column, _COMMA_DECIMAL)
+    return numbers == 1 or 0 < numbers == text.share_matching(column, r"-?\d")  # beside words such as n/a
+
+
+def _with_points(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Decimal commas become points, and other commas stay."""
+    replaced = pc.replace_substring(column, ",", ".")
+    try:
+        replaced.cast(pa.float32())  # several times quicker than a pattern
+    except pa.ArrowInvalid:
+        return pc.if_else(pc.match_substring_regex(column, rf"^\s*{_COMMA_DECIMAL}"), replaced, column)
+    return replaced

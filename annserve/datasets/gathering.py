@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,13 +12,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from annserve.datasets import text
+from annserve.datasets.cell_types import typed
 from annserve.datasets.dataset import Block, Content
 from annserve.datasets.formats import naming
 from annserve.datasets.matrices import Vecs
 from annserve.datasets.metadata import stacked
-from annserve.datasets.spool import IN_MEMORY_BYTES, Spool, chunks, stored_type
+from annserve.datasets.spool import IN_MEMORY_BYTES, Spool, stored_type
 from annserve.errors import InvalidInputError
 from annserve.metric import Metric
+from annserve.threads import chunks
 from annserve.vectors import check_dimension, check_rows
 
 
@@ -46,6 +49,9 @@ class Gathering:
         source = bisect_right(self._starts, row) - 1
         path = self._paths[source]
         return f"{path}, " * (path is not None) + f"row {row - self._starts[source]}"
+
+    def _place_after(self, start: int, row: int) -> str:
+        return self.place(start + row)
 
     def add(self, path: Path | None, content: Content, *, alone: bool = False) -> None:
         """`alone` promises that no other source follows, so a ready matrix need not be copied."""
@@ -102,9 +108,7 @@ class Gathering:
                 None if blocks[0].metadata is None else pa.concat_tables(block.metadata for block in blocks)
             )
             if untyped and table is not None:
-                table = pa.table(
-                    {n: text.typed_column(table[n].combine_chunks()) for n in table.column_names}
-                )
+                table = typed(table, partial(self._place_after, blocks[0].start))
             tables.append(table)
             lengths.append(sum(block.rows for block in blocks))
         return stacked(tables, lengths)

@@ -14,7 +14,7 @@ from annserve.threads import spans
 from annserve.vectors import Place
 
 JSON_COLUMN = "$json"
-_ROWS_AT_ONCE = 16_384  # as Python objects
+ROWS_AT_ONCE = 16_384  # as Python objects
 
 
 def records(table: pa.Table) -> list[dict[str, Any]]:
@@ -27,7 +27,7 @@ def records(table: pa.Table) -> list[dict[str, Any]]:
 def json_texts(table: pa.Table) -> pa.Array:
     """The rows of a metadata table, each as the text of a JSON object."""
     if table.column_names != [JSON_COLUMN]:
-        pieces = [from_records(records(table[span])) for span in spans(len(table), _ROWS_AT_ONCE)]
+        pieces = [from_records(records(table[span])) for span in spans(len(table), ROWS_AT_ONCE)]
         table = pa.concat_tables([from_records([]), *pieces])
     return table[JSON_COLUMN].combine_chunks()
 
@@ -74,9 +74,7 @@ def merged(first: pa.Table, second: pa.Table) -> pa.Table:
     """The fields of both, row by row. The second wins where they share a name."""
     if JSON_COLUMN not in first.column_names + second.column_names:
         return pa.table({name: table[name] for table in (first, second) for name in table.column_names})
-    pairs = (
-        zip(records(first[s]), records(second[s]), strict=True) for s in spans(len(first), _ROWS_AT_ONCE)
-    )
+    pairs = (zip(records(first[s]), records(second[s]), strict=True) for s in spans(len(first), ROWS_AT_ONCE))
     return from_records(a | b for batch in pairs for a, b in batch)
 
 

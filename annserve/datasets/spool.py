@@ -8,15 +8,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from annserve.threads import spans
+from annserve.threads import chunks
 
 IN_MEMORY_BYTES = 128 * 2**20
-_CONVERTED_AT_ONCE = 2**20  # values
-
-
-def chunks(rows: int, dim: int) -> list[slice]:
-    """Row ranges small enough to convert in memory."""
-    return spans(rows, max(1, _CONVERTED_AT_ONCE // dim))
 
 
 def stored_type(dtype: np.dtype[Any]) -> np.dtype[Any]:

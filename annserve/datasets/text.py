@@ -21,7 +21,6 @@ WHOLE = r"[+-]?\d+"
 LIST = rf'"?(?:[\[({{]\s*{NUMBER}(?:[,\s\])}}]|$)|{NUMBER}(?:[,\s]+{NUMBER})+\s*"?$)'
 _AROUND_A_LIST = '[](){}" \t\r\n'
 # A plain list, because the first `pa.array` of a process imports pandas, if that is installed.
-_MISSING = ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None"]
 
 
 def opened(path: Path, mode: str = "rt") -> IO[Any]:
@@ -80,20 +79,3 @@ def typed_ids(texts: pa.Array) -> pa.Array:
     except pa.ArrowInvalid:
         return texts
     return numbers if numbers.cast(texts.type).equals(texts) else texts
-
-
-def typed_column(texts: pa.Array) -> pa.Array:
-    """Integers, floats or booleans if every cell is one and would lose nothing, else the text."""
-    cells = pc.if_else(pc.is_in(texts, pa.array(_MISSING, pa.large_string())), None, texts)
-    if cells.null_count == len(cells):
-        return texts
-    if not share_matching(cells.drop_null()[:1], rf"{NUMBER}$|(?i:true|false)$"):
-        return texts
-    if (numbers := typed_ids(cells)).type == pa.int64():
-        return numbers
-    if share_matching(cells, r"(?i:true|false)$") == 1:
-        return pc.equal(pc.ascii_lower(pc.ascii_trim_whitespace(cells)), "true")
-    # A leading zero or plus marks a code, and a whole number past 15 digits would be rounded.
-    if share_matching(cells, r"-?(?:(?:0|[1-9]\d{0,14})(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,2})?$") == 1:
-        return pc.ascii_trim_whitespace(cells).cast(pa.float64())
-    return texts

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import annserve
-from annserve import AnnserveError, datasets
+from annserve import AnnserveError, datasets, threads
 from annserve.datasets import gathering, spool
 
 ROWS = np.random.default_rng(0).integers(1, 100, (50, 7))
@@ -118,7 +118,7 @@ def test_a_file_that_is_something_else_is_named(tmp_path, suffix):
 def test_large_inputs_are_mapped_and_never_held(tmp_path, monkeypatch):
     for module in (spool, gathering):
         monkeypatch.setattr(module, "IN_MEMORY_BYTES", 2**20)
-    monkeypatch.setattr(spool, "_CONVERTED_AT_ONCE", 2**16)
+    monkeypatch.setattr(threads.chunks, "__defaults__", (2**16,))
     rows = np.random.default_rng(0).integers(0, 255, (40_000, 128), np.uint8)
     np.save(tmp_path / "1.npy", rows)
     np.save(tmp_path / "2.npy", rows + np.float16(0.5))

@@ -25,6 +25,8 @@ GLOVE = "a 0.5 1.5\nb -2.25 3\nc 4 5.5\n"
         ("a.csv", "sep=;\n" + WIDE.replace(",", ";").replace(".", ",")),
         ("a.csv", "My vectors,,\n,,\n" + WIDE + ",,\n\n"),
         ("a.csv", "# made today\n" + WIDE.replace("\n", ",,\n")),
+        ("a.csv", WIDE + "Total,2.25,10\n"),
+        ("a.csv", WIDE + ",,\nGrand total:,2.3,10.0\n"),
         ("a.csv", WIDE.partition("\n")[2]),
         ("a.csv", WIDE.replace("id,v0,v1", ",0,1")),
         ("a.csv", WIDE.replace("v0,v1", "x,y")),
@@ -60,6 +62,9 @@ def test_a_bare_matrix_keeps_its_first_row_and_column(tmp_path, name, delimiter)
         ("a.csv", WIDE + "d,1\n", "line 5: expected 3 cells, got 2"),
         ("a.csv", WIDE + ",1,2\n", "row 3: the id is missing"),
         ("a.csv", WIDE + "b,1,2\n", r"'b' is used twice: .*a\.csv, row 1 and .*a\.csv, row 3"),
+        ("a.csv", WIDE + "Average,0.75,3.33\n", "row 3: this last row is labelled 'Average'"),
+        ("a.csv", "v0,v1\n1,2\n3,4\n5,7\n9,13\n", "row 3: this last row is the sum of the others"),
+        ("a.csv", 'e,price\n[1],950\n[2],"1,200"\n[4],7\n', "row 1: 'price' is '1,200'"),
         ("a.csv", WIDE.encode("utf-16"), "UTF-8"),
         ("a.csv", "", "no rows"),
         ("a.csv", 'v0,v1\n"0,125",1\n"1.234,5",2\n', "row 0: '0,125' is not a number"),
@@ -114,6 +119,28 @@ def test_csv_metadata_takes_a_type_only_where_nothing_is_lost(write):
         '{"n":1,"price":1.5,"zip":"01234","ok":true,"serial":"12345678901234567890","note":"NA"}',
         '{"n":null,"price":2.0,"zip":"99","ok":false,"serial":"1","note":"x"}',
     ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["unknown", "2020", "n/a", "1999", ""], ["unknown", 2020, None, 1999, None]),
+        (["1,5", "-", "2", "-", "ask, later", "3"], [1.5, "-", 2.0, "-", "ask, later", 3.0]),
+        (["true", "?", "FALSE"], [True, "?", False]),
+        (["Dune", "1984", "Emma"], ["Dune", "1984", "Emma"]),
+        (["12", "34", "56", "007", "none"], ["12", "34", "56", "007", "none"]),
+    ],
+)
+def test_a_stray_word_does_not_turn_a_column_of_numbers_into_text(write, cells, expected):
+    content = "v0;v1;a\n" + "".join(f"1;{row};{cell}\n" for row, cell in enumerate(cells))
+    found = datasets.records(datasets.read(write("a.csv", content)).metadata)
+    assert repr(found) == repr([{"a": value} for value in expected])
+
+
+def test_totals_leave_the_other_ids_integers_and_a_category_of_that_name_is_kept(write):
+    data = datasets.read(write("a.csv", "id,v0,v1,n\n7,1,2,5\n8,3,4,6\nTotal,4,6,11\n"))
+    assert (data.ids.to_pylist(), datasets.records(data.metadata)) == ([7, 8], [{"n": 5}, {"n": 6}])
+    assert len(datasets.read(write("b.csv", "v0,v1,kind\n1,2,Total\n3,4,Men\n5,1,Total\n")).vectors) == 3
 
 
 def test_json_metadata_comes_back_as_given(write):
