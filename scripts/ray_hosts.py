@@ -1,6 +1,6 @@
-"""A Ray head and two workers as separate hosts, with a worker killed in a build and again under load.
+"""A Ray head and two workers as separate hosts, with a worker killed in a build or under load.
 
-    python scripts/ray_hosts.py      needs Linux, root, iproute2 and the extra `ray`
+    python scripts/ray_hosts.py build|serve      needs Linux, root, iproute2 and the extra `ray`
 
 Each host has its own network, process and mount namespaces. They are joined by a bridge that leads nowhere
 else, and share only the folder of the index. All of it ends with this script.
@@ -22,7 +22,7 @@ import platformdirs
 import psutil
 
 import annserve
-from annserve.cluster.connection import connect, working_nodes
+from annserve.cluster.connection import connect
 from annserve.server.process import running
 
 HEAD = "192.0.2.1"
@@ -92,12 +92,13 @@ def build(folder: Path, doomed: Worker) -> None:
 
 
 def serve(folder: Path, queries: np.ndarray, doomed: Worker, survivor: Worker) -> None:
-    options = "--ray", ADDRESS, "--replicas", "2", "--deadline", "5"
+    options = "--ray", ADDRESS, "--replicas", "2", "--deadline", "3"
     with running(folder / "docs", *options) as server, annserve.Client(server.url) as client:
         index, stop, seconds = client.index("docs"), threading.Event(), []
         index.upsert(range(10), queries[:10])
         expected = annserve.open(folder / "docs").search(queries).ids
-        assert doomed.runs("ray::Keeper") == survivor.runs("ray::Keeper") == 2
+        keepers = [worker.runs("ray::Keeper") for worker in (doomed, survivor)]
+        assert keepers == [2, 2], keepers
 
         def load() -> None:
             while not stop.is_set():
@@ -113,7 +114,7 @@ def serve(folder: Path, queries: np.ndarray, doomed: Worker, survivor: Worker) -
                 killed = time.monotonic()
                 wait_until(lambda: survivor.runs("ray::Keeper") == 4)
                 restarted = time.monotonic() - killed
-                time.sleep(6)
+                time.sleep(4)
             finally:
                 stop.set()
         for one in loads:
@@ -131,35 +132,33 @@ def serve(folder: Path, queries: np.ndarray, doomed: Worker, survivor: Worker) -
             raise AssertionError("an answer came from nowhere")
 
 
-def main(folder: Path) -> None:
+def main(stage: str, folder: Path) -> None:
     os.environ.setdefault("ANNSERVE_CACHE_DIR", platformdirs.user_cache_dir("annserve"))
     os.environ.update(RAY_AUTH_TOKEN=secrets.token_hex(32), HOME=str(folder), RAY_TMPDIR=str(folder / "tmp"))
-    # Ray gives a silent host about a minute. These make it 15 s.
-    os.environ.update(RAY_health_check_period_ms="1000", RAY_health_check_timeout_ms="2000")
+    # Ray gives a silent host about a minute. These make it about 10 s.
+    os.environ.update(RAY_health_check_period_ms="500", RAY_health_check_timeout_ms="1500")
     os.environ.update(RAY_grpc_client_keepalive_time_ms="5000", RAY_grpc_client_keepalive_timeout_ms="10000")
     (folder / "tmp").mkdir()
     shell(f"{PRIVATE}; ip link add hub up type bridge; ip addr add {HEAD}/24 dev hub")
     head = [*ANNSERVE, "node", "--host", HEAD, "--cpus", "0", "--detach", "--", SMALL]
     subprocess.run(head, stdout=subprocess.DEVNULL, check=True)
     rng, ray = np.random.default_rng(0), connect(ADDRESS)
-    np.save(folder / "rows.npy", rng.normal(size=(40_000, 16)).astype(np.float32))
-
-    def have_joined() -> bool:
-        return sum(node["Alive"] for node in ray.nodes()) == 3
-
+    np.save(folder / "rows.npy", rng.normal(size=(20_000, 16)).astype(np.float32))
     survivor, doomed = Worker(2), Worker(3)
-    wait_until(have_joined)
-    build(folder, doomed)
-    doomed = Worker(4)
-    wait_until(have_joined)
-    assert len(working_nodes(ray)) == 2
-    serve(folder, rng.normal(size=(20, 16)).astype(np.float32), doomed, survivor)
+    wait_until(lambda: sum(node["Alive"] for node in ray.nodes()) == 3)
+    if stage == "build":
+        build(folder, doomed)
+    else:
+        annserve.build(folder / "rows.npy", folder / "docs", shards=2)
+        serve(folder, rng.normal(size=(20, 16)).astype(np.float32), doomed, survivor)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1 and os.getpid() == 1:  # inside the head's namespaces
-        main(Path(sys.argv[1]))
+    if sys.argv[1:2] not in (["build"], ["serve"]):
+        sys.exit(__doc__)
+    if os.getpid() == 1 and len(sys.argv) > 2:  # inside the head's namespaces
+        main(sys.argv[1], Path(sys.argv[2]))
     else:
         with tempfile.TemporaryDirectory() as shared:
             signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `run` kills the hosts
-            sys.exit(subprocess.run([*NAMESPACES, sys.executable, __file__, shared]).returncode)
+            sys.exit(subprocess.run([*NAMESPACES, sys.executable, __file__, sys.argv[1], shared]).returncode)

@@ -32,10 +32,9 @@ class RayWorkers:
 
     def run(self, tasks: Sequence[Task], share: Share) -> Iterator[str | None]:
         ray = self._ray
+        cpus = 0.97 * share.threads  # or it would never fit on a node where a keeper has reserved a sliver
         # One call a process, so that its memory goes back to the node.
-        as_task = ray.remote(
-            num_cpus=share.threads, memory=share.needed, max_calls=1, scheduling_strategy="SPREAD"
-        )
+        as_task = ray.remote(num_cpus=cpus, memory=share.needed, max_calls=1, scheduling_strategy="SPREAD")
         remote = as_task(build_shard)
         running = [remote.remote(task) for task in tasks]
         try:

@@ -113,8 +113,9 @@ class RayOpener:
         nodes, count = working_nodes(ray), len(version.content.shards)
         homes = [nodes[place % len(nodes)] for place in range(count * self.replicas)]
         crowds = Counter(homes)
-        # They reserve no CPU, or a new version's could not start beside the old one's.
-        actor = ray.remote(num_cpus=0, max_restarts=-1, max_concurrency=_CALLS_AT_ONCE)(Keeper)
+        # Next to no CPU, so that a new version's start beside the old one's. With none at all, Ray would
+        # place them at random, on the head too.
+        actor = ray.remote(num_cpus=0.001, max_restarts=-1, max_concurrency=_CALLS_AT_ONCE)(Keeper)
         keepers = [
             actor.options(scheduling_strategy=NodeAffinitySchedulingStrategy(home.id, soft=True)).remote(
                 version, place // self.replicas, max(1, home.cpus // min(crowds[home], count))

@@ -153,11 +153,10 @@ def test_a_damaged_shard_is_named(cluster, tmp_path):
         RayOpener(cluster.address)(tmp_path)
 
 
-def test_the_commands_build_and_serve_on_ray(cluster, tmp_path):
+def test_the_commands_build_and_serve_on_ray(cluster, there, tmp_path):
+    """The one task asks for the whole node, which other actors are using."""
     np.save(tmp_path / "rows.npy", VECTORS[:50])
-    built = run(
-        "build", tmp_path / "rows.npy", "-o", tmp_path / "docs", "--shards", 2, "--ray", cluster.address
-    )
+    built = run("build", tmp_path / "rows.npy", "-o", tmp_path / "docs", "--ray", cluster.address)
     assert built.returncode == 0, built.stderr
     others = set(cluster.keepers())
     with serving(tmp_path / "docs", "--ray", cluster.address, "--deadline", "2") as api:
