@@ -46,6 +46,8 @@ def is_one_id(ids: Any) -> bool:
 
 def as_id_list(ids: Any) -> list[Any]:
     """One id or many, as a list of int or of str."""
+    if (type(ids) is str and ids.isascii()) or (type(ids) is int and ids.bit_length() < 64):
+        return [ids]  # going through Arrow would take longer than a search
     from annserve.datasets import as_ids
 
     return list(as_ids([ids] if is_one_id(ids) else ids).to_pylist())

@@ -66,8 +66,8 @@ class StringIds:
         hashes = _hashes(wanted, len(wanted))
         starts, ends = self._table.searchsorted(hashes), self._table.searchsorted(hashes | _ROW_BITS, "right")
         rows, table = np.full(len(ids), ABSENT), self._table.data
-        for i in np.flatnonzero(starts < ends).tolist():
-            for entry in table[starts[i] : ends[i]]:
+        for i, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
+            for entry in table[start:end] if start < end else ():
                 if self._strings[entry & _ROW_BITS] == wanted[i]:
                     rows[i] = entry & _ROW_BITS
         return rows
