@@ -11,7 +11,7 @@ from annserve.errors import InvalidInputError
 from annserve.threads import spans
 from annserve.vectors import Place
 
-_MISSING = pa.array(["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None"], pa.large_string())
+_MISSING = ["NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None"]  # pa.array imports pandas
 _BOOLEAN = r"(?i:true|false)$"
 _PLAIN_NUMBER = r"-?(?:(?:0|[1-9]\d{0,14})(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d{1,2})?$"
 _CODE = r"(?:\+\d|0\d|-?\d{16})[\d.]*$"  # as a number, it would lose a sign, zeros or digits
@@ -38,7 +38,7 @@ def typed(texts: pa.Table, place: Place) -> pa.Table:
 
 def _split(name: str, texts: pa.Array, place: Place) -> tuple[pa.Array, pa.Array | None]:
     """The column's values, and its stray texts if it has any. Each is null where the other is not."""
-    cells = pc.if_else(pc.is_in(texts, _MISSING), None, texts)
+    cells = pc.if_else(pc.is_in(texts, pa.array(_MISSING, texts.type)), None, texts)
     if cells.null_count == len(cells):
         return texts, None
     if (integers := typed_ids(cells)).type == pa.int64():
