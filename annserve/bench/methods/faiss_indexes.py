@@ -7,8 +7,11 @@ from typing import Any
 import faiss
 import numpy as np
 
-from annserve.bench.methods.base import Filter, Ladder, Params, Peer, Searcher, rerank_counts, rising
+from annserve.bench.methods.base import Filter, Ladder, Params, Peer, Searcher, Vectors, rerank_counts, rising
 from annserve.metric import Metric
+from annserve.threads import spans
+
+_BATCH = 512  # queries a call: the fast scan is a quarter slower with thousands at once
 
 
 def stored_size(index: Any, write: Any = faiss.write_index) -> int:
@@ -46,10 +49,12 @@ class _Faiss(Peer):
         # faiss keeps only a pointer to the selector.
         self._selector = only and faiss.IDSelectorBitmap(np.packbits(only.allowed, bitorder="little"))
         search, parameters = self._index.search, self._parameters(params, self._selector)
-        return Searcher(
-            lambda queries: search(queries, k, params=parameters)[1],
-            lambda query: search(query[None], k, params=parameters)[1][0],
-        )
+
+        def many(queries: Vectors) -> Any:
+            batches = spans(len(queries), _BATCH)
+            return np.vstack([search(queries[span], k, params=parameters)[1] for span in batches])
+
+        return Searcher(many, lambda query: search(query[None], k, params=parameters)[1][0])
 
 
 class Pq(_Faiss):
