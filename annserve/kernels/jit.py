@@ -75,7 +75,8 @@ class _CompileNotice(event.Listener):  # type: ignore[misc]
     def on_start(self, started: Any) -> None:
         if not self.said and started.data["dispatcher"].py_func.__module__.startswith(__package__):
             self.said = True
-            print("annserve: compiling kernels for this CPU; they are kept for next time", file=sys.stderr)
+            then = "they are kept for next time" if _cache_folder() else "set ANNSERVE_CACHE_DIR to keep them"
+            print(f"annserve: compiling kernels for this CPU; {then}", file=sys.stderr)
 
     def on_end(self, ended: Any) -> None:
         pass

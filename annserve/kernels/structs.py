@@ -10,7 +10,6 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
-import numba
 import numpy as np
 from numba import types
 from numba.core.typing.templates import AttributeTemplate
@@ -32,6 +31,16 @@ Indices: TypeAlias = NDArray[np.uint32]  # unsigned, which spares Numba's test f
 Longs: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float32]
 Doubles: TypeAlias = NDArray[np.float64]
+
+# Hints are compared whole, since what NDArray is made of differs between releases of NumPy.
+_LANES: dict[Any, Any] = {
+    Bytes: types.uint8,
+    Words: types.int16,
+    Indices: types.uint32,
+    Longs: types.int64,
+    Floats: types.float32,
+    Doubles: types.float64,
+}
 
 
 class _StructClass(type):
@@ -81,9 +90,8 @@ class _Pointer(types.Type):  # type: ignore[misc]
 def _pointer_to(cls: type) -> _Pointer:
     fields, word = {}, 0
     for name, hint in typing.get_type_hints(cls).items():
-        if typing.get_origin(hint) is np.ndarray:
-            (lane,) = typing.get_args(typing.get_args(hint)[1])
-            kind = types.Array(numba.from_dtype(np.dtype(lane)), 1, "C")
+        if hint in _LANES:
+            kind = types.Array(_LANES[hint], 1, "C")
         else:
             kind = (
                 _pointer_to(hint)

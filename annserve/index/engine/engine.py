@@ -112,14 +112,16 @@ class Engine:
         )
 
     def _run(self, search: Search, queries: Floats, numbers: Longs, rows: Longs, distances: Doubles) -> int:
-        idle = self._idle[search.pool > USUAL_POOL]
-        try:
-            scratch = idle.pop()
-        except IndexError:
-            scratch = self.route.new_scratch(USUAL_POOL if search.pool <= USUAL_POOL else LARGEST_POOL)
+        scratch = self._borrow(search)
         left = search.kernel(search.job.address, scratch.address, queries, numbers, rows, distances)
-        idle.append(scratch)
+        self._idle[search.pool > USUAL_POOL].append(scratch)
         return left
+
+    def _borrow(self, search: Search) -> Scratch:
+        try:
+            return self._idle[search.pool > USUAL_POOL].pop()
+        except IndexError:
+            return self.route.new_scratch(USUAL_POOL if search.pool <= USUAL_POOL else LARGEST_POOL)
 
     def _choose(
         self,
@@ -192,16 +194,15 @@ class Engine:
         """The built parts that a search opens, round by round. An exact search has no rounds."""
         selection = selection or self._everything
         search = self._choose(selection, k, recall, effort, False, memory)
+        account = {"parts": self.route.parts, "measured": selection.count, "rounds": []}
         if search.kernel is not search_exactly:
-            scratch, answer = (
-                self.route.new_scratch(search.pool),
-                (np.empty(search.k, np.int64), np.empty(search.k)),
-            )
+            scratch, answer = self._borrow(search), (np.empty(search.k, np.int64), np.empty(search.k))
             if not search.kernel(search.job.address, scratch.address, query.copy(), _THE_ONLY_QUERY, *answer):
                 rounds = self.route.rounds(scratch)
                 parts = sum(len(one["parts"]) for one in rounds)
-                return {"parts": parts, "measured": scratch.current("measured"), "rounds": rounds}
-        return {"parts": self.route.parts, "measured": selection.count, "rounds": []}
+                account = {"parts": parts, "measured": scratch.current("measured"), "rounds": rounds}
+            self._idle[search.pool > USUAL_POOL].append(scratch)
+        return account
 
     def work_done(self) -> float:
         """The cost of all approximate searches so far. Unlike their time, it is the same in every run."""
