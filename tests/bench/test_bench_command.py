@@ -146,7 +146,7 @@ def test_a_mistake_is_named(arguments, message):
 def test_a_failing_library_is_reported(library, limit, status, detail, tmp_path, monkeypatch, found):
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken/cv2.py").write_text(library)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "broken"))
+    monkeypatch.syspath_prepend(tmp_path / "broken")  # a worker imports from where its parent does
     with pytest.raises(AnnserveError, match="no method gave a result"):
         bench("base.npy", "--methods", "kd-tree", "--method-seconds", limit)
     assert (found().methods[0].status, found().methods[0].detail) == (status, detail)
@@ -163,7 +163,9 @@ def test_the_run_goes_on_past_missing_and_failing_methods(monkeypatch, found):
 def test_a_stopped_run_resumes_unless_its_terms_changed(tmp_path, found):
     arguments = ["base.npy", "--methods", "kd-tree,ann"]
     work = tmp_path / "out" / run.WORK / "problem"
-    with subprocess.Popen([sys.executable, "-m", "annserve", "bench", *arguments, *QUICK]) as first:
+    command = [sys.executable, "-m", "annserve", "bench", *arguments, *QUICK]
+    # A shell starts background jobs, and so perhaps these tests, deaf to Ctrl-C.
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as first:
         while not (work / "ann.json").exists():
             assert first.poll() is None
             time.sleep(0.01)
