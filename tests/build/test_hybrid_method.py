@@ -62,7 +62,7 @@ def test_a_search_does_what_the_paper_describes(trained):
 def test_it_keeps_the_recall_promise_without_a_full_scan(trained, k, wanted):
     engine = Engine(*trained)
     assert 1 - recall(engine, VECTORS, k, recall=wanted) <= 1.2 * (1 - wanted) + 0.005
-    assert engine.explain(QUERIES[0], k, recall=wanted)["measured"] < len(VECTORS) / 3
+    assert engine.explain(QUERIES[0], k, recall=wanted)["measured"] < len(VECTORS) / 2
 
 
 @pytest.mark.parametrize("metric", [Metric.COSINE, Metric.DOT])

@@ -89,7 +89,7 @@ def test_no_flipped_byte_changes_the_memory(path, flip):
         ({"settings": {"clusters": 4, "neurons": 5}}, "do not match"),
         ({"settings": {"clusters": 3, "neurons": 10**9}}, "damaged"),
         ({"connections": np.full((15, 1), 1 << 5, np.uint64)}, "do not exist"),
-        ({"connections": np.array([print], object)}, "pickle"),
+        ({"connections": np.array([{"a": 1}], object)}, "pickle"),
     ],
 )
 def test_a_sound_archive_of_the_wrong_things_is_refused(path, changes, cause):
