@@ -17,7 +17,7 @@ def points(rows, dim=4, seed=0):
 
 def contents(index):
     """Every item, as {id: (vector, metadata)}."""
-    items = index.list(limit=10_000, include_vectors=True)
+    items = index.list(limit=len(index) + 1, include_vectors=True)
     assert len(items) == len(index)
     return {item["id"]: (item["vector"].tolist(), item["metadata"]) for item in items}
 
