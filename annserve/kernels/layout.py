@@ -145,7 +145,9 @@ class Query(Struct):
 
     k: int = 0
     pool: int = 0
-    nearest: Floats  # the least upper bounds so far, in order
+    nearest: Floats  # the least upper bounds so far: in order, or as a heap
+    radius_place: int = 0
+    edge_place: int = 0
     gained: int = 0  # how many have entered it
     listed: int = 0
     shortlist: Indices  # slots that may be among the k nearest
@@ -153,7 +155,8 @@ class Query(Struct):
     ranked: int = 0
     distances: Doubles  # true ones
     rows: Doubles  # as floats, which SIMD compares as readily
-    spare: Doubles
+    spare_distances: Doubles
+    spare_rows: Doubles
 
 
 class Scratch(Struct):

@@ -27,7 +27,7 @@ from annserve.kernels.layout import (
     Space,
 )
 from annserve.kernels.query import SLOP
-from annserve.kernels.select import insert_sorted
+from annserve.kernels.select import insert_in_heap, insert_sorted
 from annserve.kernels.simd import (
     below,
     bit_count,
@@ -41,15 +41,18 @@ from annserve.kernels.simd import (
     store,
     total,
 )
+from annserve.kernels.sort import sort_ranking
 from annserve.kernels.structs import Doubles, Floats, Indices, Longs
 
 SPARE = 64  # the shortlist is thinned when it passes 2k + SPARE, which it does by at most 32
+LONGEST_SORTED = 256  # past this k, the least upper bounds are kept in a heap, and the radius is the edge
 
 
 @inlined
 def begin(query: Query, k: int, pool: int) -> None:
     """Forget all rows. The `pool` ≥ k least upper bounds will be kept."""
     query.k, query.pool, query.listed, query.ranked = k, pool, 0, 0
+    query.radius_place, query.edge_place = (k - 1, pool - 1) if k <= LONGEST_SORTED else (0, 0)
     for i in range(0, pool, 16):
         store(query.nearest, i, splat(FAR, f32, 16))
 
@@ -57,13 +60,13 @@ def begin(query: Query, k: int, pool: int) -> None:
 @inlined
 def radius(query: Query) -> float:
     """No row beyond it is among the k nearest. FAR until k rows have been measured."""
-    return float(query.nearest[query.k - 1])
+    return float(query.nearest[query.radius_place])
 
 
 @inlined
 def edge(query: Query) -> float:
     """The same for the pool."""
-    return float(query.nearest[query.pool - 1])
+    return float(query.nearest[query.edge_place])
 
 
 @kernel
@@ -104,7 +107,10 @@ def _list_nearest(query: Query, slots: Indices, distances: Floats) -> None:
     query.gained += bit_count(mask)
     while mask:
         i, mask = lowest_bit(mask), mask & (mask - 1)
-        insert_sorted(query.nearest, query.pool, distances[i] + doubts[i])
+        if query.k <= LONGEST_SORTED:
+            insert_sorted(query.nearest, query.pool, distances[i] + doubts[i])
+        else:
+            insert_in_heap(query.nearest, query.pool, distances[i] + doubts[i])
     mask = ~below(splat(radius(query), f32, 32), middles - margins) & present
     while mask:
         i, mask = lowest_bit(mask), mask & (mask - 1)
@@ -157,36 +163,13 @@ def rank_shortlist(space: Space, shelf: Shelf, query: Query) -> None:
             fetch(shelf.vectors, shortlist[i + ahead] * size, size)
             prefetch(shelf.rows, shortlist[i + ahead])
         if i >= 0:
-            distances[i], rows[i] = (
-                _true_distance(space, shelf, query, shortlist[i]),
-                shelf.rows[shortlist[i]],
-            )
+            distances[i] = _true_distance(space, shelf, query, shortlist[i])
+            rows[i] = shelf.rows[shortlist[i]]
     query.listed = 0
     if count:
-        _sort_ranking(query, query.ranked + count)
-
-
-@kernel
-def _sort_ranking(query: Query, count: int) -> None:
-    """Each entry counts those that come before it: quadratic, but in SIMD and without a branch."""
-    distances, rows, places = query.distances, query.rows, query.shortlist
-    store(distances, count, splat(np.inf, f64, 16))
-    store(rows, count, splat(np.inf, f64, 16))
-    for i in range(count):
-        before = 0
-        for j in range(0, count, 16):
-            others = load(distances, j, f64, 16)
-            farther, earlier = (
-                below(splat(distances[i], f64, 16), others),
-                below(load(rows, j, f64, 16), rows[i]),
-            )
-            before += bit_count(below(others, distances[i]) | (earlier & ~farther))
-        places[i] = before
-    for i in range(count):
-        query.spare[2 * places[i]], query.spare[2 * places[i] + 1] = distances[i], rows[i]
-    query.ranked = min(count, query.k)
-    for i in range(query.ranked):
-        distances[i], rows[i] = query.spare[2 * i], query.spare[2 * i + 1]
+        count += query.ranked
+        sort_ranking((query.distances, query.rows), (query.spare_distances, query.spare_rows), count)
+        query.ranked = min(count, query.k)
 
 
 @inlined

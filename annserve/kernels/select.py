@@ -133,3 +133,19 @@ def insert_sorted(values: Floats, size: int, value: float) -> None:
         lanes = load(values, i, f32, 16)
         store(values, i, minimum(lanes, maximum(shift_in(before, lanes), value)))
         before = lanes
+
+
+@kernel
+def insert_in_heap(values: Floats, size: int, value: float) -> None:
+    """The same for a heap with the greatest at its root, and 16 children a node so that one load has them."""
+    if not value < values[0]:
+        return
+    place = 0
+    while 16 * place + 1 < size:
+        first = 16 * place + 1
+        children = where((1 << min(size - first, 16)) - 1, load(values, first, f32, 16), -FAR)
+        greatest = largest(children)
+        if greatest <= value:
+            break
+        values[place], place = greatest, first + lowest_bit(~below(children, greatest))
+    values[place] = value

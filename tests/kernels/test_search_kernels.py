@@ -134,7 +134,7 @@ def test_sketches_give_the_distances_and_votes_fire_the_right_parts(case):
     assert firings or case.space.dim == 3
 
 
-@pytest.mark.parametrize("k", [1, 17, 300])
+@pytest.mark.parametrize("k", [1, 17, 256, 1300])
 def test_exact_search_ranks_as_numpy_does(case, k):
     mask = np.random.default_rng(k).random(ROWS) < 0.6
     for allowed in (np.ones(ROWS, bool), mask):

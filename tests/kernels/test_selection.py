@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from annserve.kernels import select
+from annserve.kernels import select, sort
 from annserve.kernels.jit import entry
 from annserve.kernels.layout import FAR
 
@@ -27,6 +27,17 @@ def choose(values, wanted, masks, picks):
 def insert(values, size, arrivals):
     for value in arrivals:
         select.insert_sorted(values, size, value)
+
+
+@entry
+def insert_in_heap(values, size, arrivals):
+    for value in arrivals:
+        select.insert_in_heap(values, size, value)
+
+
+@entry
+def sort_ranking(distances, rows, spare, count):
+    sort.sort_ranking((distances, rows), (spare[0], spare[1]), count)
 
 
 @entry
@@ -56,6 +67,25 @@ def test_insertion_keeps_the_least_in_order(size):
     values = np.full(size + 15, FAR, np.float32)
     insert(values, size, arrivals)
     assert (values[:size] == np.sort(arrivals)[:size]).all()
+
+
+@pytest.mark.parametrize("size", [1, 2, 17, 18, 273, 274, 5000])
+def test_the_heap_keeps_the_least_with_their_greatest_at_its_root(size):
+    arrivals = np.random.default_rng(size).integers(-500, 500, 3 * size + 9).astype(np.float32)
+    values = np.full(size + 15, FAR, np.float32)
+    insert_in_heap(values, size, arrivals)
+    assert (np.sort(values[:size]) == np.sort(arrivals)[:size]).all()
+    assert values[0] == values[:size].max()
+
+
+@pytest.mark.parametrize("count", [1, 15, 64, 65, 128, 129, 200, 1000, 10_001])
+@pytest.mark.parametrize("distinct", [1, 7, 10**9])
+def test_a_ranking_is_sorted_by_distance_and_then_by_row(count, distinct):
+    rng = np.random.default_rng(count)
+    distances, rows = rng.integers(distinct, size=count + 16) - 3.0, rng.permutation(count + 16) * 1.0
+    expected = sorted(zip(distances[:count], rows[:count], strict=True))
+    sort_ranking(distances, rows, np.zeros((2, count + 16)), count)
+    assert list(zip(distances[:count], rows[:count], strict=True)) == expected
 
 
 def test_bits_are_read_from_any_offset():

@@ -56,11 +56,12 @@ def _new_query(width: int, products: int, pool: int) -> Query:
         products=_room(products, np.float32),
         doubts=aligned(LANES, np.float32),
         nearest=_room(pool, np.float32),
-        shortlist=_room(pool + listed, np.uint32),
+        shortlist=_room(listed, np.uint32),
         floors=_room(listed, np.float32),
         distances=_room(pool + listed, np.float64),
         rows=_room(pool + listed, np.float64),
-        spare=_room(2 * (pool + listed), np.float64),
+        spare_distances=_room(pool + listed, np.float64),
+        spare_rows=_room(pool + listed, np.float64),
     )
 
 
