@@ -18,10 +18,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 import psutil
 
 import annserve
+from annserve.cache import cache_root
 from annserve.cluster.connection import connect
 from annserve.server.process import running
 
@@ -133,7 +133,7 @@ def serve(folder: Path, queries: np.ndarray, doomed: Worker, survivor: Worker) -
 
 
 def main(stage: str, folder: Path) -> None:
-    os.environ.setdefault("ANNSERVE_CACHE_DIR", platformdirs.user_cache_dir("annserve"))
+    os.environ["ANNSERVE_CACHE_DIR"] = str(cache_root())  # which HOME would move
     os.environ.update(RAY_AUTH_TOKEN=secrets.token_hex(32), HOME=str(folder), RAY_TMPDIR=str(folder / "tmp"))
     # Ray gives a silent host about a minute. These make it about 10 s.
     os.environ.update(RAY_health_check_period_ms="500", RAY_health_check_timeout_ms="1500")

@@ -30,20 +30,11 @@ def reproduce(
     decisive trains DecisiveNets. It needs the decisive extra, and downloads Fashion-MNIST unless --data is
     given or Debian's dataset-fashion-mnist is installed.
     """
-    from rich import box, console, table
-
     from annserve.report import Table
+    from annserve.report.terminal import show
     from annserve.reproduce import run
 
     report = run(experiment, seed=seed, data=data)
-    terminal = console.Console(markup=False, highlight=False)
-    for block in report.blocks:
-        if isinstance(block, Table) and not block.folded:
-            shown = table.Table(
-                *block.columns, caption=block.caption, caption_justify="left", box=box.SIMPLE_HEAD
-            )
-            for row in block.rows:
-                shown.add_row(*row)
-            terminal.print(shown, "")
+    show(*(block for block in report.blocks if isinstance(block, Table) and not block.folded))
     page = report.write(output or Path("reports", f"reproduce-{experiment}" if experiment else "reproduce"))
     typer.echo(f"Wrote {page}")

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from annserve.cluster.keeper import Lacking, Update
-from annserve.index.engine.selection import Mask
+from annserve.index.aliases import Mask
 from annserve.kernels.structs import Bytes, Floats
 
 PATIENCE = 0.5  # seconds without an answer, before the next replica is asked too

@@ -35,10 +35,9 @@ class _Labels(NamedTuple):
 
 
 class Gathering:
-    def __init__(self, metric: Metric, wanted: range | None = None) -> None:
-        """Only the `wanted` rows' vectors are checked and kept."""
+    def __init__(self, metric: Metric) -> None:
         self.rows = 0
-        self._metric, self._wanted = metric, wanted
+        self._metric = metric
         self._paths: list[Path | None] = []
         self._starts: list[int] = []
         self._labels: list[_Labels] = []
@@ -126,24 +125,17 @@ class Gathering:
         self._spool = self._spool or Spool(matrix.shape[1], stored_type(matrix.dtype))
 
     def _add_vectors(self, path: Path | None, matrix: Any, spool: Spool, whole: bool) -> None:
-        low, high = 0, matrix.shape[0]
-        if self._wanted is not None:
-            low, high = (
-                min(max(end - self.rows, 0), high) for end in (self._wanted.start, self._wanted.stop)
-            )
         if whole and _is_ready(matrix, mapped=path is not None):
             with naming(path):
-                rows = matrix[low:high]
+                rows = matrix[:]
             # A small file is copied even so, which leaves the user free to overwrite it.
             self._borrowed = rows if path is None or rows.nbytes > IN_MEMORY_BYTES else np.array(rows)
-            self._check(self._borrowed, low)
+            self._check(self._borrowed, 0)
             return
-        for span in chunks(high - low, spool.dim):
+        for span in chunks(matrix.shape[0], spool.dim):
             with naming(path), np.errstate(over="ignore"):
-                rows = np.ascontiguousarray(
-                    matrix[low + span.start : low + span.stop], stored_type(matrix.dtype)
-                )
-            self._check(rows, low + span.start)
+                rows = np.ascontiguousarray(matrix[span], stored_type(matrix.dtype))
+            self._check(rows, span.start)
             spool.append(rows)
 
     def _check(self, rows: NDArray[Any], offset: int) -> None:

@@ -39,13 +39,8 @@ def read(
     id_column: str | None = None,
     metadata: Any = None,
     metric: Metric | str | None = None,
-    rows: range | None = None,
 ) -> Dataset:
-    """Read files, folders or a known set. `metadata` is a side file, or whatever `from_memory` takes.
-
-    `rows` keeps a run of consecutive rows, whose ids stay those of the whole. Of a binary matrix, only
-    those rows are read.
-    """
+    """Read files, folders or a known set. `metadata` is a side file, or whatever `from_memory` takes."""
     side = Path(metadata) if isinstance(metadata, str | PathLike) else None
     files = locate(sources, side)
     # With a side file, the named id column may be in either.
@@ -53,7 +48,7 @@ def read(
     with progress.step("Reading", len(files.rows)) as advance:
         first = _open(files.rows[0], columns)
         chosen = Metric(metric) if metric else _stated_metric(files.rows[0], first) or Metric.L2
-        gathering = Gathering(chosen, rows)
+        gathering = Gathering(chosen)
         for number, path in enumerate(files.rows):
             content = _open(path, columns) if number else first
             if not metric and (stated := _stated_metric(path, content)) not in (None, chosen):
@@ -63,10 +58,6 @@ def read(
             gathering.add(path, content, alone=len(files.rows) == 1)
             advance(1)
     dataset = _dataset(files.name, gathering, chosen, None, metadata, id_column)
-    if rows is not None:
-        kept = slice(rows.start, rows.stop)
-        ids = pa.array(np.arange(gathering.rows)) if dataset.ids is None else dataset.ids
-        return replace(dataset, ids=ids[kept], metadata=dataset.metadata and dataset.metadata[kept])
     if len(files.rows) > 1 and files.queries is None:
         return dataset
     queries = read_queries(files.queries) if files.queries else first.queries

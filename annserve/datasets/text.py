@@ -20,7 +20,6 @@ WHOLE = r"[+-]?\d+"
 # As JSON, NumPy, PostgreSQL and people write one. Only the start is matched: a later fault gets its error.
 LIST = rf'"?(?:[\[({{]\s*{NUMBER}(?:[,\s\])}}]|$)|{NUMBER}(?:[,\s]+{NUMBER})+\s*"?$)'
 _AROUND_A_LIST = '[](){}" \t\r\n'
-# A plain list, because the first `pa.array` of a process imports pandas, if that is installed.
 
 
 def opened(path: Path, mode: str = "rt") -> IO[Any]:

@@ -17,11 +17,11 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from annserve.index.strings import Arrays, Strings
+from annserve.index.aliases import Arrays, Mask
+from annserve.index.strings import Strings
 from annserve.results import JsonText
 
 Value = bool | int | float | str
-Mask = NDArray[np.bool_]
 
 _KINDS = {type(None): 0, bool: 1, int: 2, float: 2, str: 3}
 _decode = msgspec.json.Decoder().decode

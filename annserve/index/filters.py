@@ -9,8 +9,9 @@ import numpy as np
 
 from annserve import json_text, limits
 from annserve.errors import InvalidInputError, LimitError
+from annserve.index.aliases import Mask
 from annserve.index.arguments import metadata_texts
-from annserve.index.fields import Fields, Mask, Value
+from annserve.index.fields import Fields, Value
 
 Filter = dict[str, Any]
 Test = Callable[[Fields], Mask]  # the caller may change the mask that it gets

@@ -7,7 +7,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from annserve.index.strings import Arrays, Strings
+from annserve.index.aliases import Arrays
+from annserve.index.strings import Strings
 
 ABSENT = -1
 _ROW_BITS = 2**32 - 1

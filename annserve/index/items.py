@@ -13,16 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from annserve.errors import InvalidInputError
-from annserve.index.fields import Fields, Mask
+from annserve.index.aliases import Arrays, Mask, Rows
+from annserve.index.fields import Fields
 from annserve.index.filters import Test
 from annserve.index.ids import ABSENT, stored_ids
 from annserve.index.pending import Pending
-from annserve.index.strings import Arrays, Strings
+from annserve.index.strings import Strings
 from annserve.results import NO_METADATA, Id, JsonText
 from annserve.storage.log import Write
 from annserve.storage.manifest import IdType
-
-Rows = NDArray[np.int64]
 
 
 class Items:

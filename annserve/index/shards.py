@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from annserve.index.aliases import Mask
 from annserve.index.engine import Engine, Selection
-from annserve.index.engine.selection import Mask
 from annserve.kernels.structs import Doubles, Floats, Longs
 from annserve.storage.version import Version
 

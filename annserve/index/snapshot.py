@@ -15,11 +15,11 @@ from annserve import limits
 from annserve.counts import as_count
 from annserve.errors import InvalidInputError, NotFoundError
 from annserve.index import filters
+from annserve.index.aliases import Mask, Rows
 from annserve.index.arguments import as_id, as_id_list, as_knobs
-from annserve.index.fields import Mask
 from annserve.index.filters import Filter
 from annserve.index.ids import ABSENT
-from annserve.index.items import Items, Rows
+from annserve.index.items import Items
 from annserve.index.shards import OpenEngine, open_here
 from annserve.metric import Metric
 from annserve.results import Hits, Id, Item, JsonText

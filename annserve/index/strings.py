@@ -1,13 +1,13 @@
 """Many byte strings as two arrays, so that a million of them open without being read."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-Arrays = Mapping[str, NDArray[Any]]
+from annserve.index.aliases import Arrays
 
 
 class Strings:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
 from numba.core import event
+
+from annserve.cache import cache_root
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -57,8 +58,7 @@ def _cache_folder() -> Path | None:
     digest = hashlib.sha256(repr(numba.config.BOUNDSCHECK).encode())
     for source in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(source.read_bytes())
-    root = Path(os.environ.get("ANNSERVE_CACHE_DIR") or platformdirs.user_cache_dir("annserve"))
-    folder = root / "kernels" / digest.hexdigest()[:16]
+    folder = cache_root() / "kernels" / digest.hexdigest()[:16]
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError:

@@ -1,16 +1,15 @@
 """Fashion-MNIST with its labels (Xiao, Rasul and Vollgraf, Zalando Research; MIT licence)."""
 
 import gzip
-import os
 import zlib
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import platformdirs
 import pooch
 from numpy.typing import NDArray
 
+from annserve.cache import cache_root
 from annserve.errors import InvalidInputError, UnavailableError
 
 ADDRESS = "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/"
@@ -38,8 +37,7 @@ def load(folder: Path | None = None) -> tuple[Labelled, Labelled]:
 
 
 def _download() -> Path:
-    cache = os.environ.get("ANNSERVE_CACHE_DIR") or platformdirs.user_cache_dir("annserve")
-    folder = Path(cache, "fashion-mnist")
+    folder = cache_root() / "fashion-mnist"
     try:
         for name, checksum in FILES.items():
             pooch.retrieve(ADDRESS + name, checksum, name, folder)

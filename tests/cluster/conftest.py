@@ -11,10 +11,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-import platformdirs
 import psutil
 import pytest
 
+from annserve.cache import cache_root
 from annserve.cluster.connection import connect
 
 
@@ -40,10 +40,9 @@ def cluster():
         port = probe.getsockname()[1]
     before = dict(os.environ)
     os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
-    cache = os.environ.get("ANNSERVE_CACHE_DIR") or platformdirs.user_cache_dir("annserve")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:  # short: it holds Unix sockets
         options = [f"--port={port}", f"--temp-dir={home}", "--object-store-memory=100000000"]
-        own = {"HOME": home, "ANNSERVE_CACHE_DIR": cache, "PYTHONUNBUFFERED": "1"}
+        own = {"HOME": home, "ANNSERVE_CACHE_DIR": str(cache_root()), "PYTHONUNBUFFERED": "1"}
         own["PYTHONPATH"] = str(Path(__file__).with_name("fence"))
         head = psutil.Popen(
             [sys.executable, "-m", "annserve", "node", "--cpus", "2", "--", *options],

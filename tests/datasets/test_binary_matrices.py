@@ -155,13 +155,6 @@ def test_a_changed_byte_in_an_npz_is_noticed(tmp_path):
         datasets.read(path)
 
 
-def test_a_range_of_rows_keeps_the_ids_of_the_whole(tmp_path):
-    np.save(tmp_path / "1.npy", ROWS[:20])
-    np.save(tmp_path / "2.npy", ROWS[20:])
-    part = datasets.read(tmp_path, rows=range(15, 25))
-    assert (part.vectors.tolist(), part.ids.to_pylist()) == (ROWS[15:25].tolist(), list(range(15, 25)))
-
-
 def test_importing_loads_no_format_library():
     libraries = {"h5py", "pandas", "pooch", "pyarrow.parquet"}
     code = f"import sys, annserve.datasets; print({libraries} & set(sys.modules))"

@@ -4,8 +4,6 @@ import pytest
 
 import annserve
 
-pytest.register_assert_rewrite("tests.index.contract", "tests.index.support")
-
 
 @pytest.fixture
 def create(tmp_path):

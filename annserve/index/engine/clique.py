@@ -7,12 +7,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from annserve.index.aliases import Arrays
 from annserve.index.engine import plans
 from annserve.index.engine.coder import Coder, RoundedRows, nearest_anchors
 from annserve.index.engine.route import Route, row_cost
 from annserve.index.engine.selection import Search, Selection
 from annserve.index.engine.shelf import packed_blocks
-from annserve.index.engine.space import Arrays, PointSpace, Settings
+from annserve.index.engine.space import PointSpace, Settings
 from annserve.index.engine.workspace import new_scratch
 from annserve.kernels.layout import (
     CENTRE_BLOCKS,

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from annserve.alignment import aligned
-from annserve.index.engine.space import Arrays, PointSpace, padded, products, squares
+from annserve.index.aliases import Arrays
+from annserve.index.engine.space import PointSpace, padded, products, squares
 from annserve.index.engine.workspace import new_scratch
 from annserve.kernels.encode import choose_symbols, write_lanes
 from annserve.kernels.estimate import find_nearest

@@ -7,14 +7,15 @@ import msgspec
 import numpy as np
 
 from annserve.errors import InvalidInputError
+from annserve.index.aliases import Arrays, Mask
 from annserve.index.engine.calibration import Calibration
 from annserve.index.engine.clique import CliqueRoute
 from annserve.index.engine.hybrid import HybridRoute
 from annserve.index.engine.overflow import Overflow
 from annserve.index.engine.route import Route, row_cost
-from annserve.index.engine.selection import Mask, Search, Selection
+from annserve.index.engine.selection import Search, Selection
 from annserve.index.engine.shelf import SlotArrays
-from annserve.index.engine.space import Arrays, PointSpace, Settings
+from annserve.index.engine.space import PointSpace, Settings
 from annserve.index.engine.workspace import LARGEST_POOL, USUAL_POOL
 from annserve.kernels.exact import ExactJob, search_exactly
 from annserve.kernels.layout import GROUP, Scratch

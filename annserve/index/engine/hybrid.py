@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from annserve.alignment import aligned
+from annserve.index.aliases import Arrays
 from annserve.index.engine.route import Route, row_cost
 from annserve.index.engine.selection import Search, Selection
-from annserve.index.engine.space import Arrays, PointSpace, Settings
+from annserve.index.engine.space import PointSpace, Settings
 from annserve.index.engine.workspace import LARGEST_POOL
 from annserve.kernels.hybrid import BATCH, MEMORIES, NEURONS, HybridJob, HybridScratch, search_hybrid
 from annserve.kernels.layout import MEASURED, Scratch

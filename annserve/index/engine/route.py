@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from annserve.index.aliases import Arrays
 from annserve.index.engine.coder import Coder
 from annserve.index.engine.selection import Search, Selection
-from annserve.index.engine.space import Arrays, PointSpace, Settings
+from annserve.index.engine.space import PointSpace, Settings
 from annserve.index.engine.workspace import new_scratch
 from annserve.kernels.layout import Scratch
 from annserve.kernels.structs import Floats, Longs

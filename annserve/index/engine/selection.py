@@ -4,15 +4,13 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from annserve.index.aliases import Mask
 from annserve.index.engine.overflow import Overflow
 from annserve.index.engine.shelf import SlotArrays
 from annserve.kernels.layout import Scope
 from annserve.kernels.masks import flag_parts, flag_slots
 from annserve.kernels.structs import Bytes, Struct
-
-Mask = NDArray[np.bool_]
 
 
 class Search(NamedTuple):

@@ -16,11 +16,11 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from annserve.index.aliases import Arrays
 from annserve.kernels.layout import COSINE, DOT, HORIZON, L2, Space
 from annserve.kernels.structs import Doubles, Floats
 from annserve.metric import Metric
 
-Arrays: TypeAlias = Mapping[str, NDArray[Any]]
 Settings: TypeAlias = Mapping[str, Any]
 
 _KERNEL_METRICS = {Metric.L2: L2, Metric.COSINE: COSINE, Metric.DOT: DOT}
