@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Id = int | str
-JsonText = bytes | memoryview
 Entry = TypeVar("Entry")
 
 NO_METADATA = b"{}"
@@ -28,7 +27,7 @@ class Source(Protocol):
     has_metadata: bool
 
     def ids_at(self, rows: NDArray[np.int64]) -> NDArray[Any]: ...
-    def metadata_at(self, rows: NDArray[np.int64]) -> list[JsonText]: ...
+    def metadata_at(self, rows: NDArray[np.int64]) -> list[bytes]: ...
     def vectors_at(self, rows: NDArray[np.int64]) -> NDArray[np.float32]: ...
 
 
@@ -38,11 +37,11 @@ class Hits:
     All but the distances is read on first use, from the index as it was when it was searched.
     """
 
-    __slots__ = ("_ids", "_metadata", "_rows", "_source", "distances")
+    __slots__ = ("_ids", "_metadata", "_source", "distances", "rows")
 
     def __init__(self, source: Source, rows: NDArray[np.int64], distances: NDArray[np.float64]) -> None:
         self._source = source
-        self._rows = rows
+        self.rows = rows  # which mean something only to the source
         self.distances = distances
         self._ids: NDArray[Any] | None = None
         self._metadata: list[Any] | None = None
@@ -51,7 +50,7 @@ class Hits:
     def of(
         ids: ArrayLike,
         distances: ArrayLike,
-        metadata: list[JsonText] | None = None,
+        metadata: list[bytes] | None = None,
         vectors: ArrayLike | None = None,
         version: int = 0,
     ) -> "Hits":
@@ -64,7 +63,7 @@ class Hits:
     def ids(self) -> NDArray[Any]:
         """int64, or objects that are str."""
         if self._ids is None:
-            self._ids = self._source.ids_at(self._rows)
+            self._ids = self._source.ids_at(self.rows)
         return self._ids
 
     @property
@@ -77,8 +76,8 @@ class Hits:
     @property
     def vectors(self) -> NDArray[np.float32]:
         """(m, d) or (n, m, d)."""
-        vectors = self._source.vectors_at(self._rows.ravel())
-        return vectors.reshape(*self._rows.shape, vectors.shape[1])
+        vectors = self._source.vectors_at(self.rows.ravel())
+        return vectors.reshape(*self.rows.shape, vectors.shape[1])
 
     @property
     def version(self) -> int:
@@ -89,14 +88,14 @@ class Hits:
         """False only if every hit's metadata is empty."""
         return self._source.has_metadata
 
-    def metadata_json(self) -> list[JsonText]:
+    def metadata_json(self) -> list[bytes]:
         """The stored text of each hit's metadata, query after query."""
-        return self._source.metadata_at(self._rows.ravel())
+        return self._source.metadata_at(self.rows.ravel())
 
     def _nested(self, flat: list[Entry]) -> list[Entry] | list[list[Entry]]:
-        if self._rows.ndim == 1:
+        if self.rows.ndim == 1:
             return flat
-        queries, found = self._rows.shape
+        queries, found = self.rows.shape
         return [flat[query * found : (query + 1) * found] for query in range(queries)]
 
     def __len__(self) -> int:
@@ -104,21 +103,20 @@ class Hits:
 
     def __getitem__(self, which: int | slice) -> "Hits":
         """Some queries of a batch, or a slice of one query's hits."""
-        if self._rows.ndim == 1 and not isinstance(which, slice):
+        if self.rows.ndim == 1 and not isinstance(which, slice):
             raise TypeError("these are one query's hits; read them from .ids, .distances and .metadata")
-        return Hits(self._source, self._rows[which], self.distances[which])
+        return Hits(self._source, self.rows[which], self.distances[which])
 
     def __repr__(self) -> str:
         return f"Hits(ids={self.ids!r}, distances={self.distances!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        texts = list(map(bytes, self.metadata_json()))
-        return Hits.of, (self.ids, self.distances, texts, None, self.version)
+        return Hits.of, (self.ids, self.distances, self.metadata_json(), None, self.version)
 
 
 class _Given:
     def __init__(
-        self, ids: ArrayLike, metadata: list[JsonText] | None, vectors: ArrayLike | None, version: int
+        self, ids: ArrayLike, metadata: list[bytes] | None, vectors: ArrayLike | None, version: int
     ) -> None:
         flat = (ids if isinstance(ids, np.ndarray) else np.array(ids, object)).ravel()
         self._ids = flat.astype(object if len(flat) and isinstance(flat[0], str) else np.int64, copy=False)
@@ -130,7 +128,7 @@ class _Given:
     def ids_at(self, rows: NDArray[np.int64]) -> NDArray[Any]:
         return self._ids[rows]
 
-    def metadata_at(self, rows: NDArray[np.int64]) -> list[JsonText]:
+    def metadata_at(self, rows: NDArray[np.int64]) -> list[bytes]:
         return [self._metadata[row] if self._metadata else NO_METADATA for row in rows.tolist()]
 
     def vectors_at(self, rows: NDArray[np.int64]) -> NDArray[np.float32]:

@@ -53,10 +53,6 @@ def plain_column(numbers: NDArray[Any]) -> pa.Array:
     )
 
 
-def id_column(ids: NDArray[Any]) -> pa.Array:
-    return pa.array(ids.ravel().tolist(), pa.string()) if ids.dtype == object else plain_column(ids)
-
-
 def whole_columns(table: pa.Table) -> dict[str, pa.Array]:
     return {
         name: column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -158,7 +158,7 @@ def time_build(case):
         return [xxhash.xxh3_64_digest(file.read_bytes()) for file in files]
 
     def copy_files(turn):
-        sync(*(shutil.copy(file, case.path()) for file in files))
+        sync(*(shutil.copy(file, copy) for file, copy in zip(files, copies, strict=True)))
 
     def write_table(turn):
         parquet.write_table(table, file := case.path(), use_dictionary=False)
@@ -166,13 +166,14 @@ def time_build(case):
 
     index, table, built = case.full(), case.table, case.build_seconds
     files = [file for file in index.path.rglob("*") if file.is_file()]
+    backup, copies = case.path(), [case.path() for _ in files]
     for metric in ("l2", "cosine", "dot"):
         case.bare(metric)
     yield "Build", "faiss IVF-PQ fast scan", built["l2"], seconds(inverted_file)
     for name, what in {"cosine": "cosine", "dot": "dot", "full": "with ids and metadata"}.items():
         yield f"Build, {what}", "the build above", built[name], built["l2"]
     yield "Open and verify", "read and hash the files", *race(lambda _: annserve.open(index.path), checksum)
-    yield "Back up", "copy and sync the files", *race(lambda _: index.backup(case.path()), copy_files)
+    yield "Back up", "copy and sync the files", *race(lambda _: index.backup(backup), copy_files)
     yield "Export", "pyarrow.parquet", *race(lambda _: index.export(case.path(".parquet")), write_table)
     written = case.copy()
     written.upsert(case.ids[::20], case.vectors[::20] + 1)

@@ -19,6 +19,7 @@ from annserve.datasets import Dataset
 from annserve.datasets.spool import Spool
 from annserve.errors import ConflictError
 from annserve.index.arguments import metadata_texts
+from annserve.index.columns import id_column, metadata_column
 from annserve.index.fields import Fields
 from annserve.index.ids import id_arrays
 from annserve.index.snapshot import Snapshot
@@ -26,7 +27,7 @@ from annserve.index.strings import Strings
 from annserve.results import NO_METADATA
 from annserve.storage.folder import Draft, Folder
 from annserve.storage.manifest import Content, IdType, Recipe, Shard, shard_prefix
-from annserve.threads import chunks, spans
+from annserve.threads import chunks
 
 Queries = NDArray[np.float32] | None
 
@@ -92,7 +93,8 @@ def compact(folder: Folder, snapshot: Snapshot, threads: int | None) -> None:
         else old.recipe.memory_limit
     )
     with folder.draft() as draft:
-        ids, metadata = _ids(snapshot, rows), _metadata(snapshot, rows)
+        ids = id_column(snapshot.items, rows)
+        metadata = Strings.of_arrow(metadata_column(snapshot.items, rows)) if snapshot.has_metadata else None
         items = [size + _A_COMPACTED_ROW * len(rows) for size in memory.for_items(ids, metadata)]
         share = _share(shape, 4 * len(rows) * old.dim, items, old.recipe, means, limit)
         _add_items(draft, ids, metadata)
@@ -132,19 +134,6 @@ def _joined(pieces: Iterator[NDArray[Any]], dim: int) -> NDArray[Any]:
     for piece in pieces:
         spool.append(piece)
     return spool.finish()
-
-
-def _ids(snapshot: Snapshot, rows: NDArray[np.int64]) -> pa.Array:
-    kind = pa.large_string() if snapshot.items.id_type == "string" else pa.int64()
-    pieces = [pa.array(snapshot.ids_at(rows[span]), kind) for span in spans(len(rows), 2**16)]
-    return pa.chunked_array(pieces, kind).combine_chunks()
-
-
-def _metadata(snapshot: Snapshot, rows: NDArray[np.int64]) -> Strings | None:
-    if not snapshot.has_metadata:
-        return None
-    pieces = (snapshot.metadata_at(rows[span]) for span in spans(len(rows), 2**16))
-    return Strings.of([bytes(text) for piece in pieces for text in piece])
 
 
 def _carry_over(folder: Folder, draft: Draft, lineage: str, after: int) -> int:

@@ -95,7 +95,7 @@ def for_items(ids: pa.Array | None, metadata: Strings | None) -> tuple[int, int]
         held, indexing = ids.nbytes, ids.nbytes + len(ids) * _AN_ID
     if metadata is not None and (count := len(metadata)):
         chosen = np.random.default_rng(0).choice(count, min(count, _SAMPLED_ITEMS), replace=False)
-        arrays = Fields.of(metadata.views(chosen.tolist()), len(chosen)).arrays
+        arrays = Fields.of(metadata.take(chosen.tolist()), len(chosen)).arrays
         values, distinct = np.count_nonzero(arrays["fields.codes"]), arrays["fields.starts"][-1, 0]
         held += 2 * (metadata.size + 8 * count)  # as a table, and as text
         indexing += 3 * metadata.size + int(

@@ -200,9 +200,9 @@ class RemoteIndex:
         answer: _Results = self._connection.json("POST", f"{self.route}/search", body, answer=_Results)
         hits = answer.results
         ids = [hit.id for hit in hits]
-        metadata = [memoryview(hit.metadata) for hit in hits]
+        metadata = [bytes(hit.metadata) for hit in hits]
         return Hits.of(
-            ids, [hit.distance for hit in hits], [*metadata], _StoredVectors(self, ids), answer.version
+            ids, [hit.distance for hit in hits], metadata, _StoredVectors(self, ids), answer.version
         )
 
     def _joined(self, tables: Sequence[pa.Table]) -> Hits:

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from annserve.atomic import replacing
 from annserve.datasets.columns import Columns
 from annserve.datasets.dataset import Content
-from annserve.datasets.ids import as_ids
-from annserve.datasets.metadata import from_records, json_texts
 from annserve.errors import InvalidInputError
 from annserve.metric import Metric
-from annserve.vectors import as_vectors
+from annserve.wire import vector_column
 
 _METRIC_KEY = b"annserve.metric"
 _BATCH_BYTES = 2**22
@@ -42,36 +42,32 @@ def _tables(file: Any) -> Iterator[pa.Table]:
             yield pa.table(batch)
 
 
-def write_parquet(path: str | Path, batches: Iterable[tuple[Any, Any, Any]], metric: Metric | str) -> None:
+def write_parquet(
+    path: Path, batches: Iterable[tuple[pa.Array, NDArray[np.float32], pa.Array]], metric: Metric
+) -> None:
     """Write batches of (ids, vectors, metadata), so that `read` gives the same rows and metric.
 
-    Metadata is None, dicts, or their JSON texts. An index with no rows passes one empty batch, which tells
-    the dimension. The file appears whole or not at all.
+    The ids and the metadata's JSON are Arrow arrays. An index with no rows passes one empty batch,
+    which tells the dimension. The file appears whole or not at all.
     """
     from pyarrow import parquet
 
-    path = Path(path)
     if not path.parent.is_dir():
         raise InvalidInputError(f"cannot write {path}: there is no folder {path.parent}")
     tables = (_table(*batch) for batch in batches)
     first = next(tables)
-    schema = first.schema.with_metadata({_METRIC_KEY: Metric(metric).value})
+    schema = first.schema.with_metadata({_METRIC_KEY: metric.value})
     with replacing(path) as file, parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
         writer.write_table(first)
         for table in tables:
             writer.write_table(table)
 
 
-def _table(ids: Any, vectors: Any, metadata: Any) -> pa.Table:
-    vectors = as_vectors(vectors)
-    if metadata is None:
-        metadata = [None] * len(vectors)
-    if not isinstance(metadata, pa.Array) and not any(isinstance(item, str) for item in metadata):
-        metadata = json_texts(from_records(metadata))
+def _table(ids: pa.Array, vectors: NDArray[np.float32], metadata: pa.Array) -> pa.Table:
     return pa.table(
         {
-            "id": as_ids(ids),
-            "vector": pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1]),
-            "metadata": pa.ExtensionArray.from_storage(pa.json_(), pa.array(metadata).cast(pa.string())),
+            "id": ids,
+            "vector": vector_column(vectors),
+            "metadata": pa.ExtensionArray.from_storage(pa.json_(), metadata.cast(pa.string())),
         }
     )

@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 
 from annserve.index.aliases import Arrays, Mask
 from annserve.index.strings import Strings
-from annserve.results import JsonText
 
 Value = bool | int | float | str
 
@@ -84,7 +83,7 @@ class Fields:
         self._terms = Strings.stored(arrays, "fields.terms")
 
     @classmethod
-    def of(cls, texts: Iterable[JsonText], count: int) -> Self:
+    def of(cls, texts: Iterable[bytes], count: int) -> Self:
         """From the JSON objects of the first rows; the rest have no metadata."""
         columns = _columns(texts)
         names = sorted(columns)
@@ -152,7 +151,7 @@ class _Column:
         return terms, dense, rows[:0]
 
 
-def _columns(texts: Iterable[JsonText]) -> dict[str, _Column]:
+def _columns(texts: Iterable[bytes]) -> dict[str, _Column]:
     columns: dict[str, _Column] = defaultdict(_Column)
     for row, text in enumerate(texts):
         for name, value in _decode(text).items():

@@ -54,12 +54,12 @@ class IntegerIds:
 
 class StringIds:
     def __init__(self, arrays: Arrays) -> None:
-        self._strings = Strings.stored(arrays, "ids")
+        self.strings = Strings.stored(arrays, "ids")
         self._table = arrays["ids.table"]
         self.order = arrays["ids.order"].data
 
     def at(self, rows: NDArray[np.int64]) -> NDArray[Any]:
-        ids = np.fromiter(self._strings.texts(rows.ravel().tolist()), object, rows.size)
+        ids = np.fromiter(self.strings.texts(rows.ravel().tolist()), object, rows.size)
         return ids if rows.ndim == 1 else ids.reshape(rows.shape)
 
     def find(self, ids: list[Any]) -> NDArray[np.int64]:
@@ -69,7 +69,7 @@ class StringIds:
         rows, table = np.full(len(ids), ABSENT), self._table.data
         for i, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):
             for entry in table[start:end] if start < end else ():
-                if self._strings[entry & _ROW_BITS] == wanted[i]:
+                if self.strings[entry & _ROW_BITS] == wanted[i]:
                     rows[i] = entry & _ROW_BITS
         return rows
 

@@ -9,9 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from annserve import progress
 from annserve.counts import as_count
-from annserve.errors import AnnserveError, InvalidInputError
+from annserve.errors import AnnserveError
 from annserve.index import compaction, writes
 from annserve.index.filters import Filter
 from annserve.index.follower import Follower
@@ -221,17 +220,9 @@ class Index:
 
     def export(self, file: str | os.PathLike[str]) -> int:
         """Write every item to a Parquet file that `build` reads back. Returns how many."""
-        from annserve import datasets
+        from annserve.index.export import export  # which loads Arrow
 
-        if Path(file).suffix.lower() not in (".parquet", ".pq"):  # nor overwrite a file of another kind
-            raise InvalidInputError(f"an export is Parquet, so {file} must end in .parquet", field="file")
-        snapshot = self.snapshot()
-        with progress.step("Exporting"):
-            batches = (
-                (ids, vectors, [str(t, "utf-8") for t in texts]) for ids, vectors, texts in snapshot.batches()
-            )
-            datasets.write_parquet(Path(file), batches, snapshot.metric)
-        return len(snapshot)
+        return export(self.snapshot(), Path(file))
 
     def backup(self, path: str | os.PathLike[str], *, discard_writes: bool = False) -> None:
         """Copy the index, pending writes too, to a folder that opens like any other. Nothing has to stop."""

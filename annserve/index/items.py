@@ -19,7 +19,7 @@ from annserve.index.filters import Test
 from annserve.index.ids import ABSENT, stored_ids
 from annserve.index.pending import Pending
 from annserve.index.strings import Strings
-from annserve.results import NO_METADATA, Id, JsonText
+from annserve.results import NO_METADATA, Id
 from annserve.storage.log import Write
 from annserve.storage.manifest import IdType
 
@@ -33,9 +33,9 @@ class Items:
         self.pending = Pending()
         self.deleted = 0  # rows that are no longer live, replaced ones too
         self.live: Mask = np.ones(built, np.bool_)
-        self._ids = stored_ids(arrays, built)
+        self.built_ids = stored_ids(arrays, built)
         self.has_metadata = has_metadata = "metadata.data" in arrays
-        self._metadata = Strings.stored(arrays, "metadata") if has_metadata else None
+        self.built_metadata = Strings.stored(arrays, "metadata") if has_metadata else None
         self._fields = Fields(arrays, built) if has_metadata else Fields.of([], built)
 
     def __len__(self) -> int:
@@ -76,24 +76,24 @@ class Items:
         rows = np.where(positions == ABSENT, ABSENT, positions + self.built)
         if self.built:
             rest = np.flatnonzero(positions == ABSENT)
-            rows[rest] = self._ids.find([ids[i] for i in rest.tolist()])
+            rows[rest] = self.built_ids.find([ids[i] for i in rest.tolist()])
         return rows
 
     def ids_at(self, rows: Rows) -> NDArray[Any]:
         if self.built and not self.pending.count:
-            return self._ids.at(rows)
+            return self.built_ids.at(rows)
         late = rows >= self.built
         if self.built:
-            ids = self._ids.at(np.where(late, 0, rows))
+            ids = self.built_ids.at(np.where(late, 0, rows))
         else:
             ids = np.empty(rows.shape, object if self.id_type == "string" else np.int64)
         ids[late] = [self.pending.ids[row - self.built] for row in rows[late].tolist()]
         return ids
 
-    def metadata_at(self, rows: Rows) -> list[JsonText]:
-        stored, built, late = self._metadata, self.built, self.pending.metadata
+    def metadata_at(self, rows: Rows) -> list[bytes]:
+        stored, built, late = self.built_metadata, self.built, self.pending.metadata
         if not self.pending.count:
-            return [NO_METADATA] * len(rows) if stored is None else stored.views(rows.tolist())
+            return [NO_METADATA] * len(rows) if stored is None else stored.take(rows.tolist())
         return [
             late[row - built] if row >= built else NO_METADATA if stored is None else stored[row]
             for row in rows.tolist()
@@ -109,13 +109,13 @@ class Items:
 
     def page(self, mask: Mask, limit: int, after: Id | None) -> Rows:
         """The first `limit` rows of the mask, by id, whose ids follow `after`."""
-        built = _first(self._ids.order, self._built_id, mask, limit, after)
+        built = _first(self.built_ids.order, self._built_id, mask, limit, after)
         late = _first(self.pending.order, self.pending.ids.__getitem__, mask[self.built :], limit, after)
         rows = np.concatenate([built, late + self.built])
         return rows[np.argsort(self.ids_at(rows))[:limit]] if len(late) else built
 
     def _built_id(self, row: int) -> Any:
-        return self._ids.at(np.array([row])).item()
+        return self.built_ids.at(np.array([row])).item()
 
 
 def _first(

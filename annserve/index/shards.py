@@ -93,12 +93,11 @@ class ShardedEngine:
         return _nearest(whole_rows(own_rows, shards, len(self.shards)), distances, k)
 
     def select(self, mask: Mask) -> Selections:
-        count = len(self.shards)
+        count, usual = len(self.shards), 2 * np.count_nonzero(mask) > len(mask)
+        masks, unusual = np.full((count, -(-len(mask) // count)), usual), np.flatnonzero(mask != usual)
+        masks[shards_of(unusual, count), unusual // count] = not usual
         return Selections(
-            [
-                shard.select(mask[whole_rows(np.arange(shard.rows), number, count)])
-                for number, shard in enumerate(self.shards)
-            ]
+            [shard.select(own[: shard.rows]) for shard, own in zip(self.shards, masks, strict=True)]
         )
 
     def extended(self, vectors: Floats) -> Self:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import copy
-from collections.abc import Iterator
 from typing import Any, Self
 
 import msgspec
@@ -22,15 +21,13 @@ from annserve.index.ids import ABSENT
 from annserve.index.items import Items
 from annserve.index.shards import OpenEngine, open_here
 from annserve.metric import Metric
-from annserve.results import Hits, Id, Item, JsonText
+from annserve.results import Hits, Id, Item
 from annserve.storage.log import Write
 from annserve.storage.version import Version
-from annserve.threads import chunks
 from annserve.vectors import as_vectors, check_rows
 
 _FLOAT32 = np.dtype(np.float32)
 _REMEMBERED_FILTERS = 32
-_VALUES_AT_ONCE = 2**22
 
 
 class _Match:
@@ -183,12 +180,6 @@ class Snapshot:
 
     def vectors_at(self, rows: Rows) -> NDArray[np.float32]:
         return self.engine.vectors(rows)
-
-    def batches(self) -> Iterator[tuple[NDArray[Any], NDArray[np.float32], builtins.list[JsonText]]]:
-        """Every item's id, vector and metadata, in one batch or more."""
-        live = self.rows_matching()
-        for span in chunks(len(live), max(self.dim, 64), _VALUES_AT_ONCE) or [slice(0)]:
-            yield self.ids_at(live[span]), self.vectors_at(live[span]), self.metadata_at(live[span])
 
     def _read(self, rows: Rows, include_vectors: bool) -> builtins.list[Item]:
         ids, metadata = self.ids_at(rows).tolist(), map(msgspec.json.decode, self.metadata_at(rows))

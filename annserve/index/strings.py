@@ -20,7 +20,7 @@ class Strings:
         self._offsets = offsets.data
 
     @classmethod
-    def of(cls, strings: Sequence[bytes | memoryview]) -> Self:
+    def of(cls, strings: Sequence[bytes]) -> Self:
         offsets = np.zeros(len(strings) + 1, np.int64)
         np.cumsum(np.fromiter(map(len, strings), np.int64, len(strings)), out=offsets[1:])
         return cls(np.frombuffer(b"".join(strings), np.uint8), offsets)
@@ -41,6 +41,13 @@ class Strings:
     def to_arrays(self, name: str) -> dict[str, NDArray[Any]]:
         return {f"{name}.data": self._arrays[0], f"{name}.offsets": self._arrays[1]}
 
+    def to_arrow(self) -> Any:
+        """As a large_string array, without a copy."""
+        import pyarrow as pa
+
+        data, offsets = map(pa.py_buffer, self._arrays)
+        return pa.Array.from_buffers(pa.large_string(), len(self), [None, offsets, data])
+
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
@@ -51,9 +58,10 @@ class Strings:
         data = self._data
         return (data[start:end].tobytes() for start, end in pairwise(self._offsets))
 
-    def views(self, positions: Iterable[int]) -> list[bytes | memoryview]:
+    def take(self, positions: Iterable[int]) -> list[bytes]:
+        """Copies: the garbage collector would track each view, and a long list of those sets it off."""
         data, offsets = self._data, self._offsets
-        return [data[offsets[i] : offsets[i + 1]] for i in positions]
+        return [data[offsets[i] : offsets[i + 1]].tobytes() for i in positions]
 
     def texts(self, positions: Iterable[int]) -> list[str]:
         data, offsets = self._data, self._offsets

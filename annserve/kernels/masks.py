@@ -6,14 +6,18 @@ from numpy.typing import NDArray
 from annserve.kernels.jit import entry
 from annserve.kernels.layout import Shelf
 from annserve.kernels.select import bits_at
-from annserve.kernels.structs import Bytes, at
+from annserve.kernels.simd import lowest_bit
+from annserve.kernels.structs import Bytes, Indices, at
 
 
 @entry
-def flag_slots(shelf_address: int, by_row: NDArray[np.bool_], by_slot: NDArray[np.bool_]) -> None:
-    rows = at(Shelf, shelf_address).rows
-    for slot in range(len(rows)):
-        by_slot[slot] = by_row[rows[slot]]
+def flip_slots(unusual_rows: Bytes, slots: Indices, bits: Bytes) -> None:
+    """Flip the bit of each row's slot, for the rows whose own bits are set."""
+    for first in range(0, len(slots), 32):
+        mask = bits_at(unusual_rows, first)
+        while mask:
+            slot, mask = slots[first + lowest_bit(mask)], mask & (mask - 1)
+            bits[slot >> 3] ^= 1 << (slot & 7)
 
 
 @entry

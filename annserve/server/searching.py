@@ -21,6 +21,7 @@ from annserve import limits, wire
 from annserve.errors import InvalidInputError, LimitError
 from annserve.index import filters
 from annserve.index.arguments import as_id
+from annserve.index.columns import id_column, metadata_column
 from annserve.index.snapshot import Snapshot
 from annserve.results import Hits, hit_lists
 from annserve.server import bodies, schema
@@ -126,7 +127,7 @@ def search_batch(call: Call) -> Reply:
         queries = wire.read_vectors(bodies.columns(call.table, "vector")["vector"], snapshot.dim)
     hits = _search_many(call, snapshot, queries, max(1, usable_cpus() // service.settings.workers))
     if wire.ARROW in call.headers.get(b"accept", b""):
-        return 200, wire.ARROW, _arrow_answer(hits, request)
+        return 200, wire.ARROW, _arrow_answer(snapshot, hits, request)
     lists = (
         hit_lists(hits[span], request.max_distance, request.include_vectors)
         for span in spans(count, max(1, HITS_AT_ONCE // request.k))
@@ -206,14 +207,19 @@ def _offer(call: Call, snapshot: Snapshot, find: Callable[..., Hits], distances:
         )
 
 
-def _arrow_answer(hits: Hits, request: schema.SearchOptions) -> Any:
+def _arrow_answer(snapshot: Snapshot, hits: Hits, request: schema.SearchOptions) -> Any:
     """A row for each query, and a list in each column."""
     count, length = hits.distances.shape
-    columns = {"id": wire.id_column(hits.ids), "distance": wire.plain_column(hits.distances)}
+    items, rows = snapshot.items, hits.rows.ravel()
+    ids = id_column(items, rows)
+    columns = {
+        "id": ids.cast(pa.string()) if items.id_type == "string" else ids,
+        "distance": wire.plain_column(hits.distances),
+    }
     if hits.has_metadata:
         parts, size = [], 0
-        for span in spans(count, max(1, HITS_AT_ONCE // request.k)):
-            parts.append(pa.array(hits[span].metadata_json(), pa.string()))
+        for span in spans(len(rows), HITS_AT_ONCE):
+            parts.append(metadata_column(items, rows[span]).cast(pa.string()))
             bodies.check_answer_bytes(size := size + parts[-1].nbytes)
         columns["metadata"] = pa.chunked_array(parts, pa.string()).combine_chunks()
     if request.include_vectors:

@@ -6,7 +6,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import annserve
 from annserve import AnnserveError, datasets
+from annserve.metric import Metric
 from annserve.vectors import as_vectors
 
 ROWS = np.arange(1, 13, dtype=np.float32).reshape(4, 3)
@@ -107,20 +109,25 @@ def test_a_faulty_embedding_is_not_passed_over_for_another_list(tmp_path):
 @pytest.mark.parametrize("ids", [["1", "2", "007", "4"], [2**53, 2**53 + 1, 0, -5]])
 def test_an_export_reads_back_the_same(tmp_path, ids):
     texts = ['{"id":1,"vector":[1.0]}', '{"metadata":{"a":1.0}}', '{"a":null}', "{}"]
-    batches = [(ids[:2], ROWS[:2], texts[:2]), (ids[2:], ROWS[2:], [{"a": None}, None])]
-    datasets.write_parquet(tmp_path / "a.parquet", batches, "dot")
+    batches = [(pa.array(ids[span]), ROWS[span], pa.array(texts[span])) for span in (slice(2), slice(2, 4))]
+    datasets.write_parquet(tmp_path / "a.parquet", batches, Metric.DOT)
     data = datasets.read(tmp_path / "a.parquet")
     assert (data.ids.to_pylist(), data.vectors.tolist(), data.metric) == (ids, ROWS.tolist(), "dot")
     assert datasets.json_texts(data.metadata).to_pylist() == texts
 
 
 def test_an_empty_export_keeps_its_dimension(tmp_path):
-    datasets.write_parquet(tmp_path / "a.parquet", [([], ROWS[:0], None)], "l2")
+    annserve.create(tmp_path / "index", 3).export(tmp_path / "a.parquet")
     assert datasets.read(tmp_path / "a.parquet").vectors.shape == (0, 3)
 
 
 def test_a_failed_export_leaves_the_old_file(write):
     path = write("a.parquet", "old")
-    with pytest.raises(AnnserveError):
-        datasets.write_parquet(path, [([1], ROWS[:1], None), ([None], ROWS[:1], None)], "l2")
+
+    def batches():
+        yield pa.array([1]), ROWS[:1], pa.array(["{}"])
+        raise AnnserveError("a shard is gone")
+
+    with pytest.raises(AnnserveError, match="gone"):
+        datasets.write_parquet(path, batches(), Metric.L2)
     assert (list(path.parent.iterdir()), path.read_text()) == ([path], "old")

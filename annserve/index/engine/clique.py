@@ -9,7 +9,7 @@ import numpy as np
 
 from annserve.index.aliases import Arrays
 from annserve.index.engine import plans
-from annserve.index.engine.coder import Coder, RoundedRows, nearest_anchors
+from annserve.index.engine.coder import Anchors, Coder, RoundedRows
 from annserve.index.engine.route import Route, row_cost
 from annserve.index.engine.selection import Search, Selection
 from annserve.index.engine.shelf import packed_blocks
@@ -120,10 +120,11 @@ class CliqueRoute(Route):
         """Queries near one another go together, and find each other's parts in the cache."""
         if len(queries) < 2 * self.anchors or self._arrays["codes"].nbytes < _ORDERED_BYTES:
             return super().order(queries)
-        landmarks = self._anchors[:: math.ceil(self.anchors / _LANDMARKS)].packed()
-        return np.argsort(
-            nearest_anchors(landmarks, self._space.packed, queries).astype(np.uint8), kind="stable"
-        )
+        return np.argsort(self._landmarks.nearest(queries).astype(np.uint8), kind="stable")
+
+    @cached_property
+    def _landmarks(self) -> Anchors:
+        return Anchors(self._anchors[:: math.ceil(self.anchors / _LANDMARKS)], self._space)
 
     def rounds(self, scratch: Scratch) -> list[dict[str, Any]]:
         log = scratch.log.reshape(-1, 3)[: min(scratch.current("rounds"), LOG_ROUNDS)].tolist()

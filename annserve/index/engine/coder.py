@@ -17,7 +17,7 @@ from annserve.index.engine.space import PointSpace, padded, products, squares
 from annserve.index.engine.workspace import new_scratch
 from annserve.kernels.encode import choose_symbols, write_lanes
 from annserve.kernels.estimate import find_nearest
-from annserve.kernels.layout import FAR, TERMS, Matrix, Space
+from annserve.kernels.layout import FAR, TERMS, Matrix, Scratch
 from annserve.kernels.structs import Bytes, Floats, Longs
 
 _LEAST_COSINE = 0.05  # between a residual and its code; it caps the scale of one that the axes miss
@@ -63,23 +63,25 @@ class RoundedRows:
         return Matrix(values=groups, steps=np.pad(self.steps, spare), norms=norms)
 
 
-def nearest_anchors(anchors: Matrix, space: Space, vectors: Floats) -> Longs:
-    """The anchor nearest to each vector, taken as a query."""
-    nearest, scratch = np.empty(len(vectors), np.int64), new_scratch(space.width, len(anchors.norms))
-    numbers = np.arange(len(vectors))
-    find_nearest(space.address, anchors.address, scratch.address, vectors.ravel(), numbers, nearest)
-    return nearest
-
-
 class Anchors:
-    def __init__(self, rows: RoundedRows) -> None:
-        self.rows = rows
-        width = rows.values.shape[1]
-        self._plain = rows.packed()
-        self._as_they_are = PointSpace.identity(width).packed
+    """Finds the nearest of some rows to vectors of `space`, or else to points. Threads may share it."""
 
-    def nearest(self, points: Floats) -> Longs:
-        return nearest_anchors(self._plain, self._as_they_are, points)
+    def __init__(self, rows: RoundedRows, space: PointSpace | None = None) -> None:
+        self.rows = rows
+        self._matrix = rows.packed()
+        self._space = (space or PointSpace.identity(rows.values.shape[1])).packed
+        self._idle: list[Scratch] = []  # making one takes as long as a small write
+
+    def nearest(self, vectors: Floats) -> Longs:
+        space, matrix, nearest = self._space, self._matrix, np.empty(len(vectors), np.int64)
+        try:
+            scratch = self._idle.pop()
+        except IndexError:
+            scratch = new_scratch(space.width, len(matrix.norms))
+        numbers = np.arange(len(vectors))
+        find_nearest(space.address, matrix.address, scratch.address, vectors.ravel(), numbers, nearest)
+        self._idle.append(scratch)
+        return nearest
 
 
 class Coder:

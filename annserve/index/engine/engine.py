@@ -177,6 +177,8 @@ class Engine:
         return other
 
     def vectors(self, rows: Longs) -> Floats:
+        if not len(self._added):
+            return self._built.read(self._built.slots[rows])
         found, built = np.empty((len(rows), self.dim), np.float32), len(self._built.rows)
         is_built = rows < built
         found[is_built] = self._built.read(self._built.slots[rows[is_built]])
@@ -194,7 +196,8 @@ class Engine:
     ) -> dict[str, Any]:
         """The built parts that a search opens, round by round. An exact search has no rounds."""
         selection = selection or self._everything
-        search = self._choose(selection, k, recall, effort, False, memory)
+        asked = k, recall, effort, False, memory
+        search = selection.searches.get(asked) or self._choose(selection, *asked)
         account = {"parts": self.route.parts, "measured": selection.count, "rounds": []}
         if search.kernel is not search_exactly:
             scratch, answer = self._borrow(search), (np.empty(search.k, np.int64), np.empty(search.k))

@@ -9,7 +9,7 @@ from annserve.index.aliases import Mask
 from annserve.index.engine.overflow import Overflow
 from annserve.index.engine.shelf import SlotArrays
 from annserve.kernels.layout import Scope
-from annserve.kernels.masks import flag_parts, flag_slots
+from annserve.kernels.masks import flag_parts, flip_slots
 from annserve.kernels.structs import Bytes, Struct
 
 
@@ -31,12 +31,11 @@ class Selection:
     ) -> None:
         """`scattered` says that rows were left out at random, and are to be treated as never stored."""
         size = len(built.rows)
-        slots, parts, in_anchors = (np.zeros(n, np.bool_) for n in (size, len(built.heads), anchors))
         built_bits = part_bits = anchor_bits = np.zeros(0, np.uint8)
         matches = size if mask is None else int(np.count_nonzero(mask[:size]))
         if mask is not None and matches < size:
-            flag_slots(built.packed.address, np.require(mask, requirements=["C", "W"]), slots)
-            built_bits = _bits(slots)
+            built_bits = _slot_bits(built, mask[:size], mostly_set=2 * matches > size)
+            parts, in_anchors = np.zeros(len(built.heads), np.bool_), np.zeros(anchors, np.bool_)
             flag_parts(built.packed.address, built_bits, parts, in_anchors)
             part_bits, anchor_bits = _bits(parts), _bits(in_anchors)
         in_overflow = np.zeros(len(added.stored.rows), np.bool_)
@@ -56,6 +55,14 @@ class Selection:
             newest_added=added.newest,
             earlier_added=added.earlier,
         )
+
+
+def _slot_bits(built: SlotArrays, mask: Mask, *, mostly_set: bool) -> Bytes:
+    """Only the rows of the rarer kind are visited, so a few deletions cost a large index little."""
+    unusual = _bits(~mask if mostly_set else mask)
+    bits = np.full(len(unusual), 0xFF * mostly_set, np.uint8)
+    flip_slots(unusual, built.slots, bits)
+    return bits
 
 
 def _bits(flags: Mask) -> Bytes:
