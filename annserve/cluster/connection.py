@@ -17,8 +17,14 @@ _SETTINGS = {
     "RAY_USAGE_STATS_REPORT_URL": "none",  # or a head would still report that its reports are off
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # which would take SIGTERM from the server
 }
-# A task on a host that went silent fails only when its connection does, by default after seven minutes.
-_DEFAULTS = {"RAY_grpc_client_keepalive_time_ms": "60000", "RAY_grpc_client_keepalive_timeout_ms": "30000"}
+_DEFAULTS = {
+    # A task on a host that went silent fails only when its connection does, by default after seven minutes.
+    "RAY_grpc_client_keepalive_time_ms": "60000",
+    "RAY_grpc_client_keepalive_timeout_ms": "30000",
+    # Queries and hits are read once, so they go in the call itself. Past 100 kB, Ray would put each in its
+    # object store, which costs a quarter of a search of 1,000.
+    "RAY_max_direct_call_object_size": str(8 * 2**20),
+}
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _connecting = threading.Lock()
 

@@ -115,7 +115,12 @@ class RayOpener:
         crowds = Counter(homes)
         # Next to no CPU, so that a new version's start beside the old one's. With none at all, Ray would
         # place them at random, on the head too.
-        actor = ray.remote(num_cpus=0.001, max_restarts=-1, max_concurrency=_CALLS_AT_ONCE)(Keeper)
+        actor = ray.remote(
+            num_cpus=0.001,
+            max_restarts=-1,
+            max_concurrency=_CALLS_AT_ONCE,
+            enable_task_events=False,  # only Ray's dashboard would read them
+        )(Keeper)
         keepers = [
             actor.options(scheduling_strategy=NodeAffinitySchedulingStrategy(home.id, soft=True)).remote(
                 version, place // self.replicas, max(1, home.cpus // min(crowds[home], count))
