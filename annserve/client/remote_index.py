@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 from urllib.parse import quote
 
 import msgspec
@@ -30,6 +30,17 @@ _ITEMS_A_PAGE = 1000  # even the largest items then fit in an answer
 class _Results(msgspec.Struct):
     results: list[Hit]
     version: int
+
+
+class _Item(TypedDict, total=False):
+    id: Id
+    vector: bytearray
+    metadata: dict[str, Any]
+
+
+class _Page(msgspec.Struct):
+    items: list[_Item]
+    next: Id | None = None
 
 
 class RemoteIndex:
@@ -95,8 +106,8 @@ class RemoteIndex:
 
     def get(self, ids: Any) -> builtins.list[Item]:
         ids = arguments.as_id_list(ids)
-        pages = (self._post("get", ids=ids[span])["items"] for span in spans(len(ids), _ITEMS_A_PAGE))
-        return [_item(item) for page in pages for item in page]
+        pages = (self._page("get", ids=ids[span]) for span in spans(len(ids), _ITEMS_A_PAGE))
+        return [_item(item) for page in pages for item in page.items]
 
     def list(
         self,
@@ -110,11 +121,11 @@ class RemoteIndex:
         after = None if after is None else arguments.as_id(after, "after")
         items: builtins.list[Item] = []
         while wanted := min(limit - len(items), _ITEMS_A_PAGE):
-            page = self._post(
+            page = self._page(
                 "list", filter=_filter(filter), limit=wanted, after=after, include_vectors=include_vectors
             )
-            items += map(_item, page["items"])
-            if (after := page["next"]) is None:
+            items += map(_item, page.items)
+            if (after := page.next) is None:
                 break
         return items
 
@@ -193,6 +204,11 @@ class RemoteIndex:
     def _post(self, action: str, **body: Any) -> Any:
         return self._connection.json("POST", f"{self.route}/{action}", body)
 
+    def _page(self, action: str, **body: Any) -> _Page:
+        body["encoding"] = "base64"
+        page: _Page = self._connection.json("POST", f"{self.route}/{action}", body, answer=_Page)
+        return page
+
     def _counted(self, action: str, **body: Any) -> int:
         return int(self._post(action, **body)["count"])
 
@@ -265,9 +281,10 @@ def _filter(filter: Filter | None) -> msgspec.Raw | None:
     return None if filter is None else msgspec.Raw(filters.canonical(filter))
 
 
-def _item(item: Item) -> Item:
-    if "vector" in item:
-        item["vector"] = np.array(item["vector"], np.float32)
+def _item(sent: Any) -> Item:
+    if "vector" in sent:
+        sent["vector"] = np.frombuffer(sent["vector"], "<f4")
+    item: Item = sent
     return item
 
 

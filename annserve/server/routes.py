@@ -32,7 +32,7 @@ def get(call: Call) -> Reply:
     """Fetch items by id, in the order asked for. Unknown ids are passed over."""
     snapshot = call.service.catalog.snapshot(call.name)
     check_answer_size(snapshot, len(call.request.ids), 1, with_vectors=True)
-    return _items(snapshot.get(call.request.ids))
+    return _items(snapshot.get(call.request.ids), call.request.encoding)
 
 
 def list_items(call: Call) -> Reply:
@@ -43,10 +43,12 @@ def list_items(call: Call) -> Reply:
     items = snapshot.list(
         request.filter, request.limit, request.after, include_vectors=request.include_vectors
     )
-    return _items(items, next=items[-1]["id"] if len(items) == request.limit else None)
+    return _items(items, request.encoding, next=items[-1]["id"] if len(items) == request.limit else None)
 
 
-def _items(items: list[Any], **more: Any) -> Reply:
+def _items(items: list[Any], encoding: str, **more: Any) -> Reply:
+    if encoding == "base64":  # which is how JSON gets bytes
+        items = [item | {"vector": item["vector"].tobytes()} if "vector" in item else item for item in items]
     return as_json({"items": bodies.joined(items[span] for span in spans(len(items), ITEMS_AT_ONCE)), **more})
 
 

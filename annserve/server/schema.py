@@ -18,6 +18,7 @@ Vector = Annotated[
     Annotated[list[float], Meta(max_length=limits.DIMENSION)] | bytes,
     Meta(description="Numbers, or base64 of little-endian float32."),
 ]
+Encoding = Annotated[Literal["numbers", "base64"], Meta(description="How the answer writes its vectors.")]
 
 
 class Request(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
@@ -81,6 +82,7 @@ class Delete(Request):
 
 class Get(Request):
     ids: Ids
+    encoding: Encoding = "numbers"
 
 
 class SetMetadata(Request):
@@ -101,6 +103,7 @@ class List(Request):
     limit: Annotated[int, Meta(ge=1, le=limits.BATCH)] = 100
     after: Id | None = None
     include_vectors: bool = False
+    encoding: Encoding = "numbers"
 
 
 class Create(Request):
@@ -147,7 +150,7 @@ class Explanation(Struct):
 class Stored(Struct):
     id: Id
     metadata: Metadata
-    vector: list[float] = []
+    vector: list[float] | bytes = []
 
 
 class Items(Struct):

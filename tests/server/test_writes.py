@@ -21,6 +21,8 @@ def test_an_index_lives_from_its_creation_to_its_drop(api, folder):
     assert api.ok(f"{name}/search", vector=[1, 0])["results"] == []
     assert api.ok(f"{name}/upsert", items=[{"id": "007", "vector": [3, 4]}]) == {"count": 1}
     assert api.ok(f"{name}/get", ids=["007"])["items"] == [{"id": "007", "vector": [3, 4], "metadata": {}}]
+    for route, asked in (("get", {"ids": ["007"]}), ("list", {"include_vectors": True})):
+        assert api.ok(f"{name}/{route}", encoding="base64", **asked)["items"][0]["vector"] == "AABAQAAAgEA="
     assert api.ok(f"{name}/search", vector=[1, 0])["results"][0]["distance"] == pytest.approx(0.4)
     assert "zero" in error_of(api.post(f"{path}/search", json={"vector": [0, 0]}))["message"]
     assert api.delete(path).status_code == 200
