@@ -1,5 +1,6 @@
 """How sure a measured recall is."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,11 @@ class Estimate(NamedTuple):
     value: float
     low: float
     high: float
+
+
+def fewest_queries(recall: float) -> int:
+    """So many queries, all answered perfectly, put the interval's low end at a recall below 1."""
+    return math.ceil(_Z**2 * recall / (1 - recall))
 
 
 def estimate(shares: NDArray[np.float64], k: int) -> Estimate:

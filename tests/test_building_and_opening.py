@@ -69,6 +69,29 @@ def test_any_form_of_array_gives_the_same_hits_and_is_left_alone(tmp_path, form)
     assert np.array_equal(given, plain)
 
 
+@pytest.mark.parametrize(("count", "warned"), [(72, True), (73, False)])
+def test_too_few_queries_to_prove_the_recall_get_a_warning(tmp_path, caplog, count, warned):
+    vectors = points(3000, 8)
+    index = annserve.build(vectors, tmp_path, queries=vectors[:count])
+    assert ("72 queries are too few to prove a recall of 0.95" in caplog.text) == warned
+    assert (index.info()["calibration"]["curves"]["1"][-1]["low"] < 0.95) == warned
+
+
+@pytest.mark.parametrize("built", [0, 5])
+@pytest.mark.parametrize("labelled", [False, True])
+def test_an_export_joins_built_and_pending_items(tmp_path, built, labelled):
+    metadata = [{"n": n} for n in range(built)] if labelled else None
+    ids = [f"é{n}" for n in range(built)]
+    if built:
+        index = annserve.build(points(built, 2), tmp_path / "a", ids=ids, metadata=metadata)
+    else:
+        index = annserve.create(tmp_path / "a", 2)
+    index.upsert(["é1", "new", ""], points(3, 2, seed=1), [{"n": "ü"}, None, {"m": [1.0]}])
+    index.delete(["é2"])
+    assert index.export(tmp_path / "a.parquet") == len(index)
+    assert contents(annserve.build(tmp_path / "a.parquet", tmp_path / "b")) == contents(index)
+
+
 def test_a_batch_of_no_queries_gives_no_hits(tmp_path):
     hits = annserve.build(points(5), tmp_path).search(np.empty((0, 4), np.float32), 3)
     assert (hits.ids.shape, hits.metadata, hit_lists(hits)) == ((0, 3), [], [])

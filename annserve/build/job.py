@@ -1,5 +1,6 @@
 """From items to a published version: train on the vectors, index the ids and metadata, write, swap."""
 
+import logging
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -13,8 +14,9 @@ from annserve import progress
 from annserve.build import memory
 from annserve.build.shard import train_within
 from annserve.build.sharded import add_shards
-from annserve.build.train import check_method
+from annserve.build.train import FEWEST_ROUTED, check_method
 from annserve.build.workers import Load, LocalWorkers, Share, Workers
+from annserve.confidence import fewest_queries
 from annserve.datasets import Dataset
 from annserve.datasets.spool import Spool
 from annserve.errors import ConflictError
@@ -57,6 +59,8 @@ def build(
     metadata = None if dataset.metadata is None else metadata_texts(dataset.metadata)
     check_method(recipe.method)
     check()
+    if queries is not None and rows >= FEWEST_ROUTED and recipe.method != "exact":
+        _warn_if_too_few(len(queries), recipe.target_recall)
     vectors = dataset.vectors
     share = _share(
         vectors.shape,
@@ -113,6 +117,15 @@ def compact(folder: Folder, snapshot: Snapshot, threads: int | None) -> None:
             _carry_over(folder, draft, old.lineage, carried)
             content = Content(old.dim, id_type, old.recipe, shards, old.lineage, snapshot.sequence)
             folder.publish(draft, content)
+
+
+def _warn_if_too_few(queries: int, recall: float) -> None:
+    if recall < 1 and 0 < queries < (needed := fewest_queries(recall)):
+        logging.getLogger("annserve").warning(
+            f"{queries:,} queries are too few to prove a recall of {recall:g}, so searches may have to be "
+            f"exact, and slow. Give at least {needed:,}, and better a few thousand; or give none, to "
+            "measure on held-out rows"
+        )
 
 
 def _share(
