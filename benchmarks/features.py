@@ -7,17 +7,12 @@ ratio to what stands beside it, so a ratio that climbs along a line is a cost th
 """
 
 import argparse
-import os
 import shutil
 import sqlite3
-import statistics
-import subprocess
-import sys
 import tempfile
 from collections import defaultdict
 from contextlib import closing
-from functools import cache, cached_property, partial
-from itertools import count
+from functools import cache, partial
 from pathlib import Path
 
 import faiss
@@ -25,116 +20,21 @@ import items
 import memories
 import msgspec
 import numpy as np
-import pyarrow as pa
 import reading
-import serving
 import xxhash
-from items import names, seconds
+from cases import DIM, KINDS, TURNS, Case, flat, race, sync, turns
+from interfaces import time_cli, time_http
+from items import seconds
 from matplotlib.figure import Figure
 from pyarrow import parquet
 from threadpoolctl import threadpool_limits
 
 import annserve
-from annserve import datasets, report
+from annserve import report
 from annserve.memories import CliqueNetwork, Rule
 from annserve.reproduce.simulate import random_messages, spoiled
-from annserve.server.process import running
 
-DIM, QUERIES = 96, 1000
 WIDE_ROWS, WIDE_DIMS = 10_000, (384, 1536, 3072)
-TURNS, PATIENCE = 7, 0.3  # a contest ends after this many turns or seconds
-
-
-def made_up(rows, dim, seed):
-    """Points of 200 clusters in 24 dimensions, mapped linearly to `dim`, with a tenth as much noise added."""
-    shape, chance = np.random.default_rng(0), np.random.default_rng(seed)
-    centres, mapping = shape.normal(size=(200, 24)), shape.normal(size=(24, dim)) / 48**0.5
-    points = centres[chance.integers(0, 200, rows)] + chance.normal(size=(rows, 24))
-    return points.astype("f4") @ mapping.astype("f4") + chance.standard_normal((rows, dim), "f4") / 10
-
-
-def race(*calls):
-    """Each call's median seconds, after a turn to warm up. It gets the turn's number, to vary its input."""
-    times = []
-    os.sync()  # or an earlier contest's files would be written during this one
-    while len(times) < TURNS and np.sum(times[1:]) < PATIENCE:
-        times.append([seconds(call, len(times)) for call in calls])
-    return [statistics.median(own[1:]) for own in zip(*times, strict=True)]
-
-
-def flat(vectors, metric="l2"):
-    index = faiss.IndexFlat(
-        vectors.shape[1], faiss.METRIC_L2 if metric == "l2" else faiss.METRIC_INNER_PRODUCT
-    )
-    index.add(vectors / np.linalg.norm(vectors, axis=1, keepdims=True) if metric == "cosine" else vectors)
-    return index
-
-
-def sync(*paths):
-    for path in paths:
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-
-
-def python(*arguments):
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
-
-
-class Case:
-    """Made-up items, and their indexes, each built when it is first needed."""
-
-    def __init__(self, folder, rows, dim):
-        self.folder, self.rows, self.dim = folder, rows, dim
-        self.vectors, self.queries = made_up(rows, dim, 1), made_up(QUERIES, dim, 2)
-        self.ids, self.fields = names(range(rows)), items.fields(rows)
-        self.build_seconds, self._serial = {}, count()
-
-    def path(self, suffix=""):
-        return self.folder / f"{next(self._serial)}{suffix}"
-
-    def bare(self, metric="l2"):
-        return self._index(metric, metric=metric)
-
-    def full(self):
-        return self._index("full", ids=self.ids, metadata=self.fields)
-
-    def _index(self, name, **options):
-        if name not in self.build_seconds:
-            build = partial(annserve.build, self.vectors, self.folder / name, **options)
-            self.build_seconds[name] = seconds(build)
-        return annserve.open(self.folder / name)
-
-    def copy(self):
-        self.full().backup(path := self.path())
-        return annserve.open(path, auto_compact=False)
-
-    @cached_property
-    def table(self):
-        vectors = pa.FixedSizeListArray.from_arrays(self.vectors.ravel(), self.dim)
-        return pa.table({"id": self.ids, "vector": vectors, **self.fields.to_pydict()})
-
-    def calls(self, size):
-        """For each method that works on `size` items, its arguments at every turn."""
-        old = [names(range(turn * size, (turn + 1) * size)) for turn in range(TURNS)]
-        new = [names(range(self.rows + turn * size, self.rows + (turn + 1) * size)) for turn in range(TURNS)]
-        records = self.fields[:size].to_pylist()
-        return {
-            "get": [{"ids": ids} for ids in old],
-            "list": [{"limit": size, "after": f"doc-{turn}"} for turn in range(TURNS)],
-            "upsert": [{"ids": ids, "vectors": self.queries[:size], "metadata": records} for ids in new],
-            "set_metadata": [{"ids": ids, "metadata": records} for ids in old],
-            "delete": [{"ids": ids} for ids in new],
-        }
-
-
-def turns(index, method, arguments):
-    """A call for `race`. Hits are read whole, since a server has to send them whole."""
-
-    def call(turn):
-        answer = getattr(index, method)(**arguments[turn])
-        return (answer.ids, answer.metadata_json()) if isinstance(answer, annserve.Hits) else answer
-
-    return call
 
 
 # Each part yields the feature, what stands beside it, and the seconds of both.
@@ -167,16 +67,21 @@ def time_build(case):
     index, table, built = case.full(), case.table, case.build_seconds
     files = [file for file in index.path.rglob("*") if file.is_file()]
     backup, copies = case.path(), [case.path() for _ in files]
-    for metric in ("l2", "cosine", "dot"):
-        case.bare(metric)
+    for kind in KINDS:
+        case.bare(kind)
     yield "Build", "faiss IVF-PQ fast scan", built["l2"], seconds(inverted_file)
-    for name, what in {"cosine": "cosine", "dot": "dot", "full": "with ids and metadata"}.items():
-        yield f"Build, {what}", "the build above", built[name], built["l2"]
+    for kind in list(KINDS)[1:]:
+        yield f"Build, {kind}", "the build above", built[kind], built["l2"]
+    yield "Build, with ids and metadata", "the build above", built["full"], built["l2"]
     yield "Open and verify", "read and hash the files", *race(lambda _: annserve.open(index.path), checksum)
     yield "Back up", "copy and sync the files", *race(lambda _: index.backup(backup), copy_files)
     yield "Export", "pyarrow.parquet", *race(lambda _: index.export(case.path(".parquet")), write_table)
-    written = case.copy()
-    written.upsert(case.ids[::20], case.vectors[::20] + 1)
+    written = case.written()
+    yield (
+        "Open, 5% pending",
+        "read and hash the files",
+        *race(lambda _: annserve.open(written.path), checksum),
+    )
     yield "Compact, 5% replaced", "a build of the same items", seconds(written.compact), built["full"]
 
 
@@ -192,6 +97,7 @@ def time_search(case):
 
     index, full = case.bare(), case.full()
     others = {metric: case.bare(metric) for metric in ("cosine", "dot")}
+    hybrid, sharded, written = case.bare("`hybrid`"), case.bare("2 shards"), case.written()
     with threadpool_limits(1):
         for metric, own in ({"l2": index} | others).items():
             peer = flat(case.vectors, metric)
@@ -201,6 +107,7 @@ def time_search(case):
         for k in (100, 1000, 10_000):
             k_and_rows = min(k, case.rows)
             yield f"k = {k:,}", "faiss flat", *race(ours(index, 20, k=k), theirs(peer, 20, k_and_rows))
+        yield "`hybrid`", "faiss flat", *race(ours(hybrid), theirs(peer))
         for share in (0.5, 0.01):
             matches = flat(case.vectors[case.fields["price"].to_numpy() < share])
             filtered = ours(full, filter={"price": {"$lt": share}})
@@ -213,6 +120,8 @@ def time_search(case):
             "`recall=0.99`": ours(index, recall=0.99),
             "`effort=2`": ours(index, effort=2),
             "`memory=False`": ours(index, memory=False),
+            "2 shards": ours(sharded),
+            "5% replaced": ours(written),
         }
         for name, variant in variants.items():
             yield name, "the default search", *race(variant, lambda turn: ours(index)(turn + 1))
@@ -295,70 +204,18 @@ def time_items(case):
                 both = (turns(one, method, arguments) for one in (index, table))
                 yield f"`{method}` of {size}", "SQLite", *race(*both)
 
+    def write(turn):
+        index.upsert(case.ids[-1 - turn], case.queries[turn])
 
-def time_http(case):
-    """Beside the same call in process, plus one request that does nothing, plus the JSON's own cost."""
-    batches = {size: np.resize(case.queries, (TURNS, size, case.dim)) for size in (10, 100, 1000)}
-    jobs = {
-        "search": ("search", [{"queries": query} for query in case.queries]),
-        **{f"search of {n:,}": ("search", [{"queries": q} for q in many]) for n, many in batches.items()},
-        "count": ("count", [{"filter": {"year": 1950 + turn}} for turn in range(TURNS)]),
-        **{f"{method} of 100": (method, arguments) for method, arguments in case.calls(100).items()},
-    }
-    local, served = case.copy(), case.folder / "served"
-    for name in ("json", "client"):
-        local.backup(served / name, discard_writes=True)
-    with running(served, log=subprocess.DEVNULL) as server, annserve.Client(server.url) as client:
-        remote, call = client.index("client"), serving.caller(server.url)
+    def write_and_search(turn):
+        write(TURNS + turn)
+        index.search(case.queries[turn])
 
-        def post(requests, answers, turn):
-            answers.append(call(*requests[turn]))
-
-        for what, (method, arguments) in jobs.items():
-            requests, answers = [as_request(method, **given) for given in arguments[:TURNS]], []
-            as_json, by_client, in_process, nothing = race(
-                partial(post, requests, answers),
-                turns(remote, method, arguments),
-                turns(local, method, arguments),
-                lambda _: call("/healthz"),
-            )
-            answer = msgspec.json.decode(answers[0])
-            coding = seconds(msgspec.json.decode, requests[0][1]) + seconds(msgspec.json.encode, answer)
-            yield f"JSON: {what}", "in process, a request, msgspec", as_json, in_process + nothing + coding
-            yield f"Client: {what}", "in process, a request", by_client, in_process + nothing
-
-
-def as_request(method, **given):
-    if method == "search":
-        queries = given["queries"]
-        method, given = (
-            ("search", {"vector": queries}) if queries.ndim == 1 else ("search/batch", {"vectors": queries})
-        )
-    elif method == "upsert":
-        rows = zip(*given.values(), strict=True)
-        given = {"items": [dict(zip(("id", "vector", "metadata"), row, strict=True)) for row in rows]}
-    return f"/indexes/json/{method}", msgspec.json.encode(given, enc_hook=np.ndarray.tolist)
-
-
-def time_cli(case):
-    """Beside the same call in a warm process, plus starting Python with the libraries that it needs."""
-    index, written = case.full(), case.copy()
-    written.upsert(case.ids[::20], case.vectors[::20] + 1)
-    parquet.write_table(case.table, source := case.path(".parquet"))
-    np.save(queries := case.path(".npy"), case.queries)
-    opened, built = partial(annserve.open, index.path), case.build_seconds["full"]
-    jobs = {
-        "build": ([source, "-o", case.path()], built + seconds(datasets.read, source)),
-        "search": ([index.path, queries], seconds(lambda: opened().search(case.queries).metadata)),
-        "verify": ([index.path], seconds(opened)),
-        "export": ([index.path, case.path(".parquet")], seconds(opened().export, case.path(".parquet"))),
-        "backup": ([index.path, case.path()], seconds(index.backup, case.path())),
-        "compact": ([written.path], built),
-    }
-    start = min(seconds(python, "-c", "import numpy, numba, pyarrow.compute, typer") for _ in range(2))
-    for command, (arguments, call) in jobs.items():
-        taken = seconds(python, "-m", "annserve", command, *arguments)
-        yield f"`{command}`", "in process, and the imports", taken, call + start
+    yield "Replace 1, then search", "the write alone", *race(write_and_search, write)
+    years = [{"year": 1950 + turn} for turn in range(2 * TURNS)]
+    doomed = [[item["id"] for item in index.list(year, case.rows)] for year in years[TURNS:]]
+    by_filter = race(lambda turn: index.delete(filter=years[turn]), lambda turn: index.delete(doomed[turn]))
+    yield "`delete` of 1% by filter", "by id", *by_filter
 
 
 def time_memories(case):
@@ -391,7 +248,18 @@ def time_reports(case):
     )
 
 
-PARTS = {name.removeprefix("time_"): part for name, part in globals().items() if name.startswith("time_")}
+_IN_ORDER = (
+    time_files,
+    time_build,
+    time_search,
+    time_wide,
+    time_items,
+    time_http,
+    time_cli,
+    time_memories,
+    time_reports,
+)
+PARTS = {part.__name__.removeprefix("time_"): part for part in _IN_ORDER}
 
 
 def print_table(title, part, cases):

@@ -2,11 +2,12 @@
 
 python benchmarks/reading.py [--rows 50000] [--dim 128]
 
-Binary matrices get ten times the rows. The library's side ends with a float32 matrix in memory, and checks
-nothing. Figures are the best of three turns each, with the file in the page cache.
+Uncompressed matrices and Parquet get ten times the rows. The library's side ends with a matrix in memory,
+and checks nothing. Figures are the best of three turns each, with the file in the page cache.
 """
 
 import argparse
+import gzip
 import tempfile
 from pathlib import Path
 
@@ -34,12 +35,19 @@ def from_texts(column):
     return np.array([msgspec.json.decode(cell) for cell in column.to_pylist()], np.float32)
 
 
+def gzipped(path):
+    (packed := path.with_name(f"{path.name}.gz")).write_bytes(gzip.compress(path.read_bytes(), 1))
+    return packed
+
+
 def contests(folder, rows, dim):
     """Each file once it is written, with its library's name and way of reading it."""
     big = np.random.default_rng(0).standard_normal((10 * rows, dim), np.float32)
     np.save(path := folder / "a.npy", big)
     yield path, "numpy.load", np.load
     np.savez(path := folder / "a.npz", vectors=big)
+    yield path, "numpy.load", lambda path: np.load(path)["vectors"]
+    np.savez_compressed(path := folder / "compressed.npz", vectors=big[:rows])
     yield path, "numpy.load", lambda path: np.load(path)["vectors"]
     with h5py.File(path := folder / "a.hdf5", "w") as file:
         file["train"] = big
@@ -48,6 +56,11 @@ def contests(folder, rows, dim):
     yield path, "numpy.fromfile", lambda path: np.fromfile(path, "<f4", offset=8).reshape(-1, dim)
     np.insert(big.view("<i4"), 0, dim, axis=1).tofile(path := folder / "a.fvecs")
     yield path, "numpy.fromfile", lambda path: np.fromfile(path, "<f4").reshape(-1, dim + 1)[:, 1:].copy()
+    whole = (big * 20 + 128).astype("u1")
+    (path := folder / "a.u8bin").write_bytes(np.array(big.shape, "<u4").tobytes() + whole.tobytes())
+    yield path, "numpy.fromfile", lambda path: np.fromfile(path, "u1", offset=8).reshape(-1, dim)
+    np.insert(whole, [0] * 4, np.array([dim], "<i4").view("u1"), axis=1).tofile(path := folder / "a.bvecs")
+    yield path, "numpy.fromfile", lambda path: np.fromfile(path, "u1").reshape(-1, dim + 4)[:, 4:].copy()
 
     labels = {"id": [f"doc-{i}" for i in range(len(big))], "year": np.arange(len(big)) % 30 + 1990}
     table = pa.table(labels | {"vector": pa.FixedSizeListArray.from_arrays(big.ravel(), dim)})
@@ -58,12 +71,23 @@ def contests(folder, rows, dim):
     wide = pa.table(labels | {f"v{i}": small[:, i] for i in range(dim)})
     csv.write_csv(wide, path := folder / "columns.csv")
     yield path, "pyarrow.csv", lambda path: from_columns(csv.read_csv(path), 2)
+    yield gzipped(path), "pyarrow.csv", lambda path: from_columns(csv.read_csv(path), 2)
+    csv.write_csv(wide, path := folder / "columns.tsv", csv.WriteOptions(delimiter="\t"))
+    tabs = csv.ParseOptions(delimiter="\t")
+    yield path, "pyarrow.csv", lambda path: from_columns(csv.read_csv(path, parse_options=tabs), 2)
     lists = [msgspec.json.encode(row).decode() for row in small.tolist()]
     csv.write_csv(pa.table(labels | {"vector": lists}), path := folder / "lists.csv")
     yield path, "pyarrow.csv, msgspec", lambda path: from_texts(csv.read_csv(path)["vector"])
     items = pa.table(labels | {"vector": small.tolist()}).to_pylist()
     (path := folder / "a.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(items))
     yield path, "pyarrow.json", lambda path: from_lists(json.read_json(path)["vector"])
+    yield gzipped(path), "pyarrow.json", lambda path: from_lists(json.read_json(path)["vector"])
+    (path := folder / "a.json").write_bytes(msgspec.json.encode(items))
+    yield (
+        path,
+        "msgspec",
+        lambda path: np.array([item["vector"] for item in msgspec.json.decode(path.read_bytes())], "f4"),
+    )
     plain = csv.WriteOptions(include_header=False, delimiter=" ", quoting_style="none")
     csv.write_csv(wide.drop_columns("year"), path := folder / "glove.txt", plain)
     options = (
@@ -80,7 +104,6 @@ def timings(rows, dim):
             np.testing.assert_allclose(datasets.read(path).vectors[-99:], library(path)[-99:], rtol=1e-6)
             turns = [(seconds(datasets.read, path), seconds(library, path)) for _ in range(3)]
             yield path.name.removeprefix("a."), name, path.stat().st_size, *np.min(turns, 0)
-            path.unlink()
 
 
 if __name__ == "__main__":
