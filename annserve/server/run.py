@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
+from threadpoolctl import threadpool_limits
 from uvicorn.supervisors import Multiprocess
 
 from annserve.errors import InvalidInputError
@@ -82,4 +83,6 @@ def _worker_app(settings: Settings, shared: Path) -> Any:
 
     # A small query needs the interpreter several times, and by default waits 5 ms each time behind a batch.
     sys.setswitchinterval(0.0002)
+    # After the small product that codes a write, BLAS's threads would spin on every core, waiting for more.
+    threadpool_limits(1)
     return App(settings, shared)

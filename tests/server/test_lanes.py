@@ -5,7 +5,10 @@ The server runs in a thread here, so that a test can hold a search for as long a
 
 import http.client
 import json
+import os
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -158,3 +161,15 @@ def test_it_is_alive_but_not_ready_until_its_opener_has_opened_the_indexes(tmp_p
         assert error_of(api.get("/readyz"), 503)["code"] == "starting"
         go.set()
         eventually(lambda: api.get("/readyz").status_code == 200)
+
+
+def test_a_worker_leaves_blas_no_threads_to_spin(tmp_path):
+    code = """
+import pathlib, sys, threadpoolctl
+from annserve.server import run, settings
+folder = pathlib.Path(sys.argv[1])
+run._worker_app(settings.Settings(path=folder), folder)
+print({pool["num_threads"] for pool in threadpoolctl.threadpool_info()})
+"""
+    env = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", code, tmp_path], env=env, text=True) == "{1}\n"
