@@ -21,9 +21,9 @@ from annserve.bench.recall import Judge
 chance = np.random.default_rng(0)
 
 
-def seconds(function, *arguments):
+def seconds(function, *arguments, **options):
     started = time.perf_counter()
-    function(*arguments)
+    function(*arguments, **options)
     return time.perf_counter() - started
 
 

@@ -24,6 +24,7 @@ from urllib.parse import urlsplit
 
 import faiss
 import numpy as np
+from items import seconds
 
 import annserve
 from annserve import datasets
@@ -109,12 +110,6 @@ def caller(url):
         return data
 
     return call
-
-
-def seconds(work, *arguments, **options):
-    started = time.perf_counter()
-    work(*arguments, **options)
-    return time.perf_counter() - started
 
 
 def repeat_forever(url, path, bodies):
