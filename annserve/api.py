@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -77,7 +78,7 @@ def build(
     limit = None if memory_limit is None else memory.as_size(memory_limit)
     if path is not None:
         _folder(path).check_replaceable(discard_writes)  # before a long read
-    dataset = _dataset(source, ids, metadata, metric, vector_column, id_column)
+    dataset = _dataset(source, ids, metadata, metric, vector_column, id_column, limit)
     folder = _folder(_default_path(dataset.name, reusable=_is_files(source)) if path is None else path)
     recipe = Recipe(dataset.metric.value, method, target_recall, seed, limit)
     examples = None if queries is None else _queries(queries, dataset)
@@ -159,9 +160,16 @@ def _default_path(name: str, *, reusable: bool) -> Path:
 
 
 def _dataset(
-    source: Any, ids: Any, metadata: Any, metric: str | None, vector_column: str | None, id_column: str | None
+    source: Any,
+    ids: Any,
+    metadata: Any,
+    metric: str | None,
+    vector_column: str | None,
+    id_column: str | None,
+    limit: int | None,
 ) -> Dataset:
     from annserve import datasets
+    from annserve.build.memory import check_items_read
 
     if isinstance(source, datasets.Dataset):
         if any(x is not None for x in (ids, metadata, vector_column, id_column)) or metric not in (
@@ -178,7 +186,12 @@ def _dataset(
         raise InvalidInputError("with files as the source, ids come from id_column and metadata from a file")
     refuse_indexes([source] if _is_location(source) else source)
     return datasets.read(
-        source, vector_column=vector_column, id_column=id_column, metadata=metadata, metric=metric
+        source,
+        vector_column=vector_column,
+        id_column=id_column,
+        metadata=metadata,
+        metric=metric,
+        watch=partial(check_items_read, limit),
     )
 
 

@@ -56,20 +56,15 @@ def build(
     rows, dim = dataset.vectors.shape
     has_strings = dataset.ids is not None and not pa.types.is_integer(dataset.ids.type)
     id_type: IdType | None = "string" if has_strings else "int64" if rows else None
-    metadata = None if dataset.metadata is None else metadata_texts(dataset.metadata)
     check_method(recipe.method)
     check()
     if queries is not None and rows >= FEWEST_ROUTED and recipe.method != "exact":
         _warn_if_too_few(len(queries), recipe.target_recall)
-    vectors = dataset.vectors
-    share = _share(
-        vectors.shape,
-        vectors.nbytes,
-        memory.for_items(dataset.ids, metadata),
-        recipe,
-        means,
-        recipe.memory_limit,
-    )
+    vectors, table = dataset.vectors, dataset.metadata
+    some = None if table is None else metadata_texts(table, memory.sampled(rows))
+    items = memory.for_items(rows, dataset.ids, some)
+    share = _share(vectors.shape, vectors.nbytes, items, recipe, means, recipe.memory_limit)
+    metadata = None if table is None else metadata_texts(table)
     with folder.draft(create=True) as draft:
         _add_items(draft, dataset.ids, metadata)
         if means.shards == 1 and means.workers is None:
@@ -98,10 +93,10 @@ def compact(folder: Folder, snapshot: Snapshot, threads: int | None) -> None:
     )
     with folder.draft() as draft:
         ids = id_column(snapshot.items, rows)
-        metadata = Strings.of_arrow(metadata_column(snapshot.items, rows)) if snapshot.has_metadata else None
-        items = [size + _A_COMPACTED_ROW * len(rows) for size in memory.for_items(ids, metadata)]
+        some = _stored_metadata(snapshot, rows[memory.sampled(len(rows))])
+        items = [size + _A_COMPACTED_ROW * len(rows) for size in memory.for_items(len(rows), ids, some)]
         share = _share(shape, 4 * len(rows) * old.dim, items, old.recipe, means, limit)
-        _add_items(draft, ids, metadata)
+        _add_items(draft, ids, _stored_metadata(snapshot, rows))
         pieces = _pieces(lambda span: snapshot.vectors_at(rows[span]), *shape)
         if means.shards == 1:
             shards = _add_whole(draft, _joined(pieces, old.dim), old.recipe, snapshot.queries, share)
@@ -147,6 +142,10 @@ def _joined(pieces: Iterator[NDArray[Any]], dim: int) -> NDArray[Any]:
     for piece in pieces:
         spool.append(piece)
     return spool.finish()
+
+
+def _stored_metadata(snapshot: Snapshot, rows: NDArray[np.int64]) -> Strings | None:
+    return Strings.of_arrow(metadata_column(snapshot.items, rows)) if snapshot.has_metadata else None
 
 
 def _carry_over(folder: Folder, draft: Draft, lineage: str, after: int) -> int:

@@ -20,8 +20,10 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from annserve.alignment import aligned
 from annserve.build.partition import ROWS_AN_ANCHOR, anchor_count
+from annserve.build.space import sample
 from annserve.datasets.spool import IN_MEMORY_BYTES
-from annserve.errors import InvalidInputError
+from annserve.errors import InvalidInputError, LimitError
+from annserve.index.aliases import Mask
 from annserve.index.engine.space import padded
 from annserve.index.fields import Fields
 from annserve.index.strings import Strings
@@ -33,6 +35,8 @@ _A_THREAD = 40 * 10**6
 _A_ROW = {"clique": 30, "hybrid": 70, "exact": 0}
 _SAMPLE_COPIES = 2.2  # of the rows that anchors and codes are trained on
 _AN_ID = 40
+_ITEM_COPIES = 5  # of ids and metadata, while they are joined, checked and indexed
+_FEW_ITEM_BYTES = 2**24  # so many are read whatever the limit, for the sake of a full estimate
 _A_VALUE, _A_DISTINCT_VALUE = 70, 250  # of metadata, while it is indexed
 _DEFAULT_SHARE = 0.8  # of the memory that is free
 _SAMPLED_ITEMS = 20_000
@@ -88,20 +92,39 @@ def for_reading(size: int) -> tuple[int, int]:
     return (2 * size, size) if size <= IN_MEMORY_BYTES else (IN_MEMORY_BYTES, 0)
 
 
-def for_items(ids: pa.Array | None, metadata: Strings | None) -> tuple[int, int]:
-    """What ids and metadata take while they are indexed, and from then on."""
+def sampled(rows: int) -> Mask:
+    """The rows whose metadata stands for all in `for_items`."""
+    chosen = np.zeros(rows, np.bool_)
+    chosen[sample(rows, _SAMPLED_ITEMS, np.random.default_rng(0))] = True
+    return chosen
+
+
+def for_items(rows: int, ids: pa.Array | None, some_metadata: Strings | None) -> tuple[int, int]:
+    """What ids and metadata take while they are read and indexed, and from then on."""
     held = indexing = 0
     if ids is not None:
-        held, indexing = ids.nbytes, ids.nbytes + len(ids) * _AN_ID
-    if metadata is not None and (count := len(metadata)):
-        chosen = np.random.default_rng(0).choice(count, min(count, _SAMPLED_ITEMS), replace=False)
-        arrays = Fields.of(metadata.take(chosen.tolist()), len(chosen)).arrays
+        held, indexing = ids.nbytes, (_ITEM_COPIES - 1) * ids.nbytes + rows * _AN_ID
+    if some_metadata:
+        scale, arrays = rows / len(some_metadata), Fields.of(some_metadata, len(some_metadata)).arrays
         values, distinct = np.count_nonzero(arrays["fields.codes"]), arrays["fields.starts"][-1, 0]
-        held += 2 * (metadata.size + 8 * count)  # as a table, and as text
-        indexing += 3 * metadata.size + int(
-            (values * _A_VALUE + distinct * _A_DISTINCT_VALUE) * count / len(chosen)
+        size = int(some_metadata.size * scale)
+        held += 2 * (size + 8 * rows)  # as a table, and as text
+        indexing += (_ITEM_COPIES - 2) * size + int(
+            (values * _A_VALUE + distinct * _A_DISTINCT_VALUE) * scale
         )
     return held + indexing, held
+
+
+def check_items_read(limit: int | None, rows: int, size: int) -> None:
+    """Stop reading once the ids and metadata so far, `size` bytes, would break the limit by themselves."""
+    if size > _FEW_ITEM_BYTES and PROCESS + _ITEM_COPIES * size > (allowed := limit or default_limit()):
+        raise LimitError(
+            f"the ids and metadata of the first {rows:,} rows alone need more than the "
+            f"{in_words(allowed)} of working memory that this build may use. Allow for at least "
+            f"{_ITEM_COPIES * size // rows:,} bytes a row with --memory-limit, or leave out some fields",
+            code="memory_limit",
+            field="memory_limit",
+        )
 
 
 class Allocator:

@@ -1,7 +1,7 @@
 """Blocks from one source after another, checked and joined into one matrix with its ids and metadata."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -23,6 +23,8 @@ from annserve.metric import Metric
 from annserve.threads import chunks
 from annserve.vectors import check_dimension, check_rows
 
+Watch = Callable[[int, int], None]  # is told the rows read so far, and the bytes of their ids and metadata
+
 
 class _Labels(NamedTuple):
     """What a block says of its rows, besides their vectors."""
@@ -35,8 +37,9 @@ class _Labels(NamedTuple):
 
 
 class Gathering:
-    def __init__(self, metric: Metric) -> None:
+    def __init__(self, metric: Metric, watch: Watch | None = None) -> None:
         self.rows = 0
+        self._watch, self._label_bytes = watch, 0
         self._metric = metric
         self._paths: list[Path | None] = []
         self._starts: list[int] = []
@@ -71,6 +74,9 @@ class Gathering:
                 rows = block.vectors.shape[0]
                 self._labels.append(_Labels(self.rows, rows, block.ids, block.metadata, content.untyped))
                 self.rows += rows
+                if self._watch:
+                    self._label_bytes += sum(part.nbytes for part in (block.ids, block.metadata) if part)
+                    self._watch(self.rows, self._label_bytes)
 
     def vectors(self) -> NDArray[Any]:
         if self._borrowed is not None:

@@ -18,7 +18,7 @@ from annserve.datasets import matrices
 from annserve.datasets.columns import Columns
 from annserve.datasets.dataset import Block, Content, Dataset
 from annserve.datasets.formats import naming, open_file
-from annserve.datasets.gathering import Gathering
+from annserve.datasets.gathering import Gathering, Watch
 from annserve.datasets.ids import as_ids, check_distinct
 from annserve.datasets.json_lines import read_dicts
 from annserve.datasets.metadata import check_sizes, from_columns, from_records, merged
@@ -39,6 +39,7 @@ def read(
     id_column: str | None = None,
     metadata: Any = None,
     metric: Metric | str | None = None,
+    watch: Watch | None = None,
 ) -> Dataset:
     """Read files, folders or a known set. `metadata` is a side file, or whatever `from_memory` takes."""
     side = Path(metadata) if isinstance(metadata, str | PathLike) else None
@@ -48,7 +49,7 @@ def read(
     with progress.step("Reading", len(files.rows)) as advance:
         first = _open(files.rows[0], columns)
         chosen = Metric(metric) if metric else _stated_metric(files.rows[0], first) or Metric.L2
-        gathering = Gathering(chosen)
+        gathering = Gathering(chosen, watch)
         for number, path in enumerate(files.rows):
             content = _open(path, columns) if number else first
             if not metric and (stated := _stated_metric(path, content)) not in (None, chosen):
@@ -57,7 +58,7 @@ def read(
                 )
             gathering.add(path, content, alone=len(files.rows) == 1)
             advance(1)
-    dataset = _dataset(files.name, gathering, chosen, None, metadata, id_column)
+    dataset = _dataset(files.name, gathering, chosen, None, metadata, id_column, watch)
     if len(files.rows) > 1 and files.queries is None:
         return dataset
     queries = read_queries(files.queries) if files.queries else first.queries
@@ -139,7 +140,13 @@ def _stated_metric(path: Path, content: Content) -> Metric | None:
 
 
 def _dataset(
-    name: str, gathering: Gathering, metric: Metric, ids: pa.Array | None, side: Any, id_column: str | None
+    name: str,
+    gathering: Gathering,
+    metric: Metric,
+    ids: pa.Array | None,
+    side: Any,
+    id_column: str | None,
+    watch: Watch | None = None,
 ) -> Dataset:
     vectors, metadata, place = gathering.vectors(), gathering.metadata(), gathering.place
     ids = gathering.ids() if ids is None else ids
@@ -148,7 +155,7 @@ def _dataset(
         check_distinct(ids, place)
     extra = None
     if isinstance(side, str | PathLike):
-        ids, extra = _joined(Path(side), ids, gathering.rows, id_column, place)
+        ids, extra = _joined(Path(side), ids, gathering.rows, id_column, place, watch)
     elif side is not None:
         if (table := _as_table(side)) is None:
             extra = from_records(side if hasattr(side, "__iter__") else [side])
@@ -169,10 +176,10 @@ def _dataset(
 
 
 def _joined(
-    path: Path, ids: pa.Array | None, rows: int, id_column: str | None, place: Place
+    path: Path, ids: pa.Array | None, rows: int, id_column: str | None, place: Place, watch: Watch | None
 ) -> tuple[pa.Array | None, pa.Table | None]:
     """A side file's metadata in the order of the vectors: by id where both have ids, else by position."""
-    side = Gathering(Metric.L2)
+    side = Gathering(Metric.L2, watch)
     deque(
         side.add_labels(path, _open(path, Columns(None, id_column, with_vectors=False, id_optional=True))), 0
     )

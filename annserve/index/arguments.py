@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from annserve import limits
 from annserve.errors import InvalidInputError, LimitError
+from annserve.index.aliases import Mask
 from annserve.index.strings import Strings
 from annserve.metric import Metric
 from annserve.vectors import as_vectors
@@ -75,12 +76,12 @@ def as_batch(
     return ids, vectors, None if batch.metadata is None else metadata_texts(batch.metadata)
 
 
-def metadata_texts(table: Any) -> Strings:
-    """A dataset's metadata as JSON, known to read back: what is stored is parsed again at any later time."""
+def metadata_texts(table: Any, only: Mask | None = None) -> Strings:
+    """A dataset's metadata, or that of some rows, as JSON that is known to read back once it is stored."""
     from annserve.datasets import json_texts
 
-    texts = Strings.of_arrow(json_texts(table))
-    for row, text in enumerate(texts):
+    texts = Strings.of_arrow(json_texts(table if only is None else table.filter(only)))
+    for row, text in zip(range(len(texts)) if only is None else np.flatnonzero(only), texts, strict=True):
         try:
             record = msgspec.json.decode(text)
             too_deep = len(text) > 2 * limits.METADATA_DEPTH and _is_too_deep(record)

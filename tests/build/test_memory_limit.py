@@ -4,7 +4,9 @@ import re
 import tracemalloc
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import annserve
 from annserve.build import memory, shard
@@ -38,6 +40,16 @@ def test_a_refusal_comes_before_training_and_names_a_limit_that_will_do(tmp_path
     monkeypatch.undo()
     assert not (tmp_path / "new").exists()
     assert len(annserve.build(points(100), tmp_path / "new", memory_limit=estimate_from(refusal))) == 100
+
+
+@pytest.mark.parametrize("beside", [False, True])
+def test_metadata_that_would_break_the_limit_is_not_read_to_its_end(tmp_path, beside):
+    np.save(tmp_path / "rows.npy", vectors := points(60_000, 2))
+    columns = {"text": ["word " * 200] * len(vectors)} | ({} if beside else {"vector": vectors.tolist()})
+    parquet.write_table(pa.table(columns), table := tmp_path / "table.parquet")
+    source, metadata = (tmp_path / "rows.npy", table) if beside else (table, None)
+    with pytest.raises(LimitError, match=r"first [1-3]\d,\d+ rows alone need more than the 310MB"):
+        annserve.build(source, tmp_path / "new", metadata=metadata, memory_limit="310MB")
 
 
 def test_the_default_limit_follows_the_container(tmp_path, monkeypatch):
