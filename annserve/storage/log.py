@@ -110,7 +110,9 @@ class Log:
         try:
             with (
                 _gate,
-                closing(sqlite3.connect(address, timeout, isolation_level=None, uri=True)) as database,
+                closing(
+                    sqlite3.connect(address, timeout=timeout, isolation_level=None, uri=True)
+                ) as database,
             ):
                 yield database
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
