@@ -36,6 +36,9 @@ class Examiner:
             k: min(count, len(self._queries)) for k, count in counts.items() if k * 8 <= len(training)
         }
         self._radii = self._true_radii()
+        # Without the held-out rows, fewer compete for each place, so a small index seems better than it is.
+        # The power was measured on tight clusters, where that shows most.
+        self._flattery = (1 - len(training.holdout.probes) / int(training.holdout.originals.sum())) ** -2
 
     def _true_radii(self) -> dict[int, Doubles]:
         """For each k, how far a hit of each query may be."""
@@ -68,9 +71,9 @@ class Examiner:
                 queries, k, effort=level, selection=selection, threads=self._training.threads
             )
             cost = _FIXED_COST + (engine.work_done() - before) / len(queries)
-            point = Point(level, *estimate((distances <= radii[:, None]).mean(axis=1), k), cost)
-            yield point
-            level *= ratio if 0.7 < point.recall < 0.997 else max(ratio, 1.6)
+            recall, low, high = estimate((distances <= radii[:, None]).mean(axis=1), k)
+            yield Point(level, recall, max(0.0, 1 - (1 - low) * self._flattery), high, cost)
+            level *= ratio if 0.7 < recall < 0.997 else max(ratio, 1.6)
 
     def calibration(self, engine: Engine) -> Any:
         """The recall curves, as plain JSON."""

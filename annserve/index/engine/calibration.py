@@ -22,14 +22,13 @@ class Calibration(msgspec.Struct, frozen=True):
     curves: dict[int, list[Point]]  # by k, in order of level
 
     def level(self, k: int, recall: float) -> float | None:
-        """The least measured level whose recall is surely at least this, or None past what was measured.
+        """The least measured level from which on recall is surely this, or None past what was measured.
 
         A k between two measured ones takes the greater of their levels.
         """
         if not self.curves or k > max(self.curves) or recall == 1:
             return None
-        curves = (self.curves[measured] for measured in self._around(k))
-        levels = [next((point.level for point in curve if point.low >= recall), None) for curve in curves]
+        levels = [_level_for(self.curves[measured], recall) for measured in self._around(k)]
         return None if None in levels else max(filter(None, levels))
 
     def default_level(self, k: int, target: float) -> float:
@@ -58,3 +57,14 @@ class Calibration(msgspec.Struct, frozen=True):
         below = [measured for measured in sorted(self.curves) if measured <= k]
         above = [measured for measured in sorted(self.curves) if measured >= k]
         return below[-1:] + above[:1]
+
+
+def _level_for(curve: list[Point], recall: float) -> float | None:
+    """A curve can dip: a level too low to fill k places falls back on a wider search than the next has."""
+    level = None
+    for point in reversed(curve):
+        if point.recall < recall:
+            break
+        if point.low >= recall:
+            level = point.level
+    return level

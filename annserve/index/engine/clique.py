@@ -86,8 +86,6 @@ class CliqueRoute(Route):
         exact_cost = selection.count * row_cost(self._space)
         sparse = share < _SPARSE
         cost *= 3 * (share + 1e-9) ** -0.15 if sparse else 1 / share
-        if cost > exact_cost:
-            return None
         pool = min(max(k, min(math.ceil(0.6 / miss), _LARGEST_WARY_POOL)), selection.count)
         broader = msgspec.structs.replace(
             self._shape, breadth=self._shape.breadth * max(share, 0.05) ** -0.35

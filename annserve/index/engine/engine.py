@@ -143,11 +143,13 @@ class Engine:
             miss = (1 - (recall or self._settings["target_recall"])) / (effort or 1) + 1e-9
             cost = self._calibration.cost(k, level) if self._calibration else 2e3 * k**0.5
             search = self.route.search(selection, found, level, min(miss, 0.5), cost, memory)
+        exactly = self._exactly(selection, found)
+        # The build measures the route itself: an exact search in its place would record a false recall.
+        if search is None or (self._calibration and search.cost > exactly.cost):
+            search = exactly
         if len(selection.searches) >= _KEPT_SEARCHES:
             selection.searches.clear()
-        search = selection.searches[k, recall, effort, exact, memory] = search or self._exactly(
-            selection, found
-        )
+        selection.searches[k, recall, effort, exact, memory] = search
         return search
 
     def _level(self, k: int, recall: float | None, effort: float | None) -> float | None:

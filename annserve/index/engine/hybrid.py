@@ -51,7 +51,7 @@ class HybridRoute(Route):
         """
         share, arrays = selection.share, self._arrays
         wider = 1 + 6 * (1 - share)
-        if share < _LEAST_SHARE or cost * wider > selection.count * row_cost(self._space):
+        if share < _LEAST_SHARE:
             return None
         needed = 3 * k / share / len(arrays["rows"])  # the share of all rows that surely fills k places
         anchors = max(32 * level * wider, needed * self.anchors)

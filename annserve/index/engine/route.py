@@ -38,7 +38,7 @@ class Route:
     def search(
         self, selection: Selection, k: int, level: float, miss: float, cost: float, memory: bool
     ) -> Search | None:
-        """A search at `level`, which unfiltered misses `miss` for `cost`. None if exact is cheaper."""
+        """A search at `level`, which unfiltered misses `miss` for `cost`. None if it has no such search."""
         return None
 
     def cost(self, work: Longs) -> float:

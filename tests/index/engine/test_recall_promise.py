@@ -59,6 +59,37 @@ def test_under_a_filter(case, share, tied_to_a_region):
     keeps_its_promise(engine, queries[:400], table[:400], keys <= np.quantile(keys, share))
 
 
+@pytest.mark.parametrize("method", ["clique", "hybrid"])
+@pytest.mark.parametrize("rows", [3500, 10_000])
+def test_a_small_index_keeps_it_at_large_k(method, rows):
+    """There an exact search costs little more than the first levels that the build measures."""
+    vectors, queries = sample()[0][:rows], sample()[1][:200]
+    engine, table = engine_of(vectors, method=method), distance_table(queries, vectors)
+    for k in (30, 100, 400, 1000):
+        assert recall_of(engine.search(queries, k)[0], table) >= 0.94, k
+
+
+def clusters(count, rows, queries):
+    rng = np.random.default_rng(1)
+    centres = 2 * rng.normal(size=(count, 64))[rng.integers(count, size=rows + queries)]
+    return np.split((centres + rng.normal(size=centres.shape)).astype(np.float32), [rows])
+
+
+def test_clusters_of_twice_k_rows_keep_it():
+    """Holding rows out makes these much easier to search."""
+    vectors, queries = clusters(300, 6000, 3000)
+    rows, _ = engine_of(vectors).search(queries, 10)
+    assert recall_of(rows, distance_table(queries, vectors)) >= 0.945
+
+
+def test_no_effort_above_the_default_loses_the_target():
+    """On these rows, the lowest levels fall back on a search that finds more than the next ones."""
+    vectors, queries = clusters(40, 12_000, 500)
+    engine, table = engine_of(vectors), distance_table(queries, vectors)
+    for effort in (1, 2, 5, 8, 12):
+        assert recall_of(engine.search(queries, 100, effort=effort)[0], table) >= 0.945, effort
+
+
 def test_the_memory_is_used_and_opens_fewer_parts_than_centres_alone(plain):
     (engine, table), queries = plain, sample()[1]
 
