@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -32,7 +31,7 @@ def _texts(items: Items, rows: Rows, built: Strings | None, pending: list[Any]) 
     if built is None:
         texts = pa.repeat(pa.scalar(NO_METADATA, pa.large_string()), len(rows))
     else:
-        texts = built.to_arrow().take(plain_column(np.where(late, 0, rows)))
+        texts = built.to_arrow().take(pc.if_else(late, None, plain_column(rows)))
     if not late.any():
         return texts
     written = [pending[position] for position in (rows[late] - items.built).tolist()]

@@ -1,10 +1,12 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import annserve
 from annserve.build import job, shard
 from annserve.errors import ConflictError, NotFoundError
 from annserve.index import compaction
+from annserve.index.columns import metadata_column
 from tests.index.support import contents, points, wait_until
 
 
@@ -132,3 +134,16 @@ def test_closing_stops_the_background_compaction(index):
     index.close()
     info = index.info()
     assert (info["compacting"], info["compaction_failure"], info["rows"]) == (False, None, 6)
+
+
+def test_pending_rows_take_no_copy_of_a_built_rows_metadata(tmp_path):
+    metadata = [{"text": "x" * 50_000}] + [{}] * 499
+    index = annserve.build(points(500), tmp_path, metadata=metadata, auto_compact=False)
+    index.upsert(range(500, 1001), points(501))
+    pool, usual = pa.proxy_memory_pool(pa.default_memory_pool()), pa.default_memory_pool()
+    pa.set_memory_pool(pool)
+    try:
+        assert len(metadata_column(index.snapshot().items, np.arange(1001))) == 1001
+    finally:
+        pa.set_memory_pool(usual)
+    assert 0 < pool.max_memory() < 10**6
