@@ -2,7 +2,7 @@
 # Install the last commit as a user would, and run the demo and the docs' examples on that copy.
 #
 #     scripts/check_install.sh wheel python3.11     # from a built wheel, on the oldest Python
-#     scripts/check_install.sh git python3.13       # from a git URL, on the newest
+#     scripts/check_install.sh git python3.14       # from a git URL, on the newest
 #
 # The environment is new, read-only and outside the checkout, and has the newest dependencies, not the locked
 # ones. Started as root, the checks run as nobody, who must be able to run that Python. Needs uv, git and curl.

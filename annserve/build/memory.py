@@ -120,8 +120,8 @@ def check_items_read(limit: int | None, rows: int, size: int) -> None:
     if size > _FEW_ITEM_BYTES and PROCESS + _ITEM_COPIES * size > (allowed := limit or default_limit()):
         raise LimitError(
             f"the ids and metadata of the first {rows:,} rows alone need more than the "
-            f"{in_words(allowed)} of working memory that this build may use. Allow for at least "
-            f"{_ITEM_COPIES * size // rows:,} bytes a row with --memory-limit, or leave out some fields",
+            f"{in_words(allowed)} of working memory that this build may use. Raise --memory-limit past "
+            f"{in_words(PROCESS)} plus {_ITEM_COPIES * size // rows:,} bytes a row, or leave out some fields",
             code="memory_limit",
             field="memory_limit",
         )

@@ -53,8 +53,9 @@ def check_limit(needed: int, limit: int | None, advice: str) -> int:
     if needed > allowed:
         cause = "the memory limit is" if limit else "this machine or container has room for"
         raise LimitError(
-            f"this build needs about {memory.in_words(needed)} of working memory, and {cause} "
-            f"{memory.in_words(allowed)}; raise --memory-limit (or ANNSERVE_MEMORY_LIMIT){advice}",
+            f"building this index needs about {memory.in_words(needed)} of working memory, and {cause} "
+            f"{memory.in_words(allowed)}; raise --memory-limit (for a compaction, ANNSERVE_MEMORY_LIMIT)"
+            + advice,
             code="memory_limit",
             field="memory_limit",
         )

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from annserve import limits, wire
 from annserve.errors import InvalidInputError, LimitError
+from annserve.server.schema import CHOICES
 
 Body = TypeVar("Body")
 
@@ -129,6 +130,8 @@ def _refusal(text: str, kind: Any, within: str) -> InvalidInputError:
         cause = cause[0].lower() + cause[1:200].replace("`", "")
         if place == "k" and "got" in cause:
             cause += f"; k is a whole number from 1 to {limits.K:,}"
+        if "enum value" in cause and place in CHOICES:
+            cause += f"; use {', '.join(CHOICES[place])}"
         return refusal(f"{place or 'the body'}: {cause}", field=place or None)
     name = named[2][:80]
     field = f"{place}.{name}".lstrip(".")

@@ -44,6 +44,7 @@ VECTOR = json.dumps(QUERY)
             "did you mean metadata?",
         ),
         ("get", {"ids": ["a"] * 10_001}, "limit_exceeded", "ids", "10000"),
+        ("get", {"ids": ["a"], "encoding": "hex"}, "invalid_input", "encoding", "use numbers, base64"),
         ("delete", {}, "invalid_input", "ids", "either ids or filter"),
     ],
 )
