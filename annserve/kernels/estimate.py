@@ -7,9 +7,9 @@ from numpy import uint8 as u8
 from numpy import uint16 as u16
 from numpy import uint32 as u32
 
-from annserve.kernels.instructions import add_byte_products, lookup
+from annserve.kernels.instructions import BYTES_AHEAD, WIDE, add_byte_products, lookup
 from annserve.kernels.jit import entry, inlined, kernel
-from annserve.kernels.layout import BYTES_AHEAD, GROUP, TERMS, Blocks, Matrix, Query, Router, Scratch, Space
+from annserve.kernels.layout import GROUP, TERMS, Blocks, Matrix, Query, Router, Scratch, Space
 from annserve.kernels.query import accept, round_coarsely
 from annserve.kernels.select import bits_at, least_position
 from annserve.kernels.simd import (
@@ -48,7 +48,11 @@ def multiply(matrix: Matrix, group: Longs, offset: int) -> None:
                 for j in range(left, min(left + TILE, width), 8):
                     x, y = splat(read(coarse, j, i32), i32, 64), splat(read(coarse, j + 4, i32), i32, 64)
                     even = add_byte_products(even, view(x, u8), load(values, start + 256 + j * 64, i8, 256))
-                    odd = add_byte_products(odd, view(y, u8), load(values, start + 512 + j * 64, i8, 256))
+                    next_four = load(values, start + 512 + j * 64, i8, 256)
+                    if WIDE:  # a second sum hides the first's latency, if there are registers for it
+                        odd = add_byte_products(odd, view(y, u8), next_four)
+                    else:
+                        even = add_byte_products(even, view(y, u8), next_four)
                 if left + TILE < width:
                     store(out, offset + first, even + odd)
                 else:

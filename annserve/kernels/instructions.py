@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core.registry import cpu_target
 
-from annserve.kernels.simd import I8, I32, Typed, Vector, call, operation, shuffle
+from annserve.kernels.simd import I8, I32, I64, Typed, Vector, call, operation, shuffle
 
 I16 = ir.IntType(16)
 
@@ -22,6 +22,11 @@ def target_has(feature: str) -> bool:
     if feature == "neon":  # every 64-bit Arm CPU has it, listed or not
         return bool(triple.startswith(("aarch64", "arm64")))
     return f"+{feature}" in features.split(",")
+
+
+WIDE = target_has("avx512f")  # registers of 16 lanes, and 32 of them
+MASK_STEP = 16 if WIDE else 8  # the bits that `set_bits` takes at a time
+BYTES_AHEAD = 6144 if WIDE else 2048  # asked of memory before they are needed; tuned on Zen 5 and on Zen 3
 
 
 def _by_register(b: Any, bits: int, form: Callable[..., Any], args: Sequence[Any]) -> Any:
@@ -115,30 +120,20 @@ def lookup(_: Any, tables: Any, symbols: Any) -> Typed:
 
 @operation
 def set_bits(_: Any, mask: Any) -> Typed:
-    """16 lanes that begin with the positions of the set bits among the mask's low 16."""
+    """Lanes that begin with the positions of the set bits among the mask's lowest MASK_STEP."""
 
     def emit(ctx: Any, b: Any, _: Any, args: Any) -> Any:
-        lanes = ir.VectorType(I32, 16)
-        if target_has("avx512f"):
-            flags = b.bitcast(b.trunc(args[0], I16), ir.VectorType(ir.IntType(1), 16))
+        lanes, low = ir.VectorType(I32, MASK_STEP), b.trunc(args[0], ir.IntType(MASK_STEP))
+        if WIDE:
+            flags = b.bitcast(low, ir.VectorType(ir.IntType(1), 16))
             positions = ir.Constant(lanes, list(range(16)))
             return call(b, "llvm.x86.avx512.mask.compress.v16i32", lanes, [positions, positions, flags])
-        # One table entry serves each byte of the mask; the second is moved up past the first's bits.
         packed = [sum(bit << 8 * i for i, bit in enumerate(_bits_of(byte))) for byte in range(256)]
-        table = ctx.insert_unique_const(
-            b.module, "set_bits", ir.Constant(ir.ArrayType(ir.IntType(64), 256), packed)
-        )
-        wide, low, high = (
-            ir.IntType(128),
-            b.and_(args[0], args[0].type(255)),
-            b.lshr(args[0], args[0].type(8)),
-        )
-        first, second = (b.load(b.gep(table, [I32(0), b.and_(byte, byte.type(255))])) for byte in (low, high))
-        second = b.zext(b.add(second, second.type(0x0808080808080808)), wide)
-        joined = b.or_(b.zext(first, wide), b.shl(second, b.zext(b.mul(b.ctpop(low), low.type(8)), wide)))
-        return b.zext(b.bitcast(joined, ir.VectorType(I8, 16)), lanes)
+        table = ctx.insert_unique_const(b.module, "set_bits", ir.Constant(ir.ArrayType(I64, 256), packed))
+        positions = b.load(b.gep(table, [I32(0), b.zext(low, I64)]))
+        return b.zext(b.bitcast(positions, ir.VectorType(I8, 8)), lanes)
 
-    return Vector(types.uint32, 16)(types.int64), emit
+    return Vector(types.uint32, MASK_STEP)(types.int64), emit
 
 
 def _bits_of(byte: int) -> list[int]:

@@ -15,7 +15,6 @@ TERMS = 4 * LANES  # bytes that end a block: a bfloat16 scale and bias a lane
 CLIQUE = 16  # parts in a row's clique
 CHUNK = 512  # parts scanned at a time
 GROUP = 8  # queries that share each read of a matrix, or of the rows in an exact search
-BYTES_AHEAD = 6144  # asked of memory before they are needed
 
 # A record is one cache line of these fields, and then the row's sketch: its point as int8.
 CLIQUE_LOW, CLIQUE_HIGH = 0, 32  # each part number's low 16 and high 8 bits

@@ -11,10 +11,9 @@ from numpy import int8 as i8
 from numpy import int16 as i16
 from numpy import int32 as i32
 
-from annserve.kernels.instructions import word_products
+from annserve.kernels.instructions import BYTES_AHEAD, word_products
 from annserve.kernels.jit import inlined, kernel
 from annserve.kernels.layout import (
-    BYTES_AHEAD,
     COSINE,
     FAR,
     L2,

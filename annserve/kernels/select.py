@@ -6,8 +6,10 @@ bypass is off, as on most cloud machines, a store to a computed place holds up e
 
 import numpy as np
 from numpy import float32 as f32
+from numpy import int32 as i32
+from numpy import uint32 as u32
 
-from annserve.kernels.instructions import set_bits
+from annserve.kernels.instructions import MASK_STEP, set_bits
 from annserve.kernels.jit import inlined, kernel
 from annserve.kernels.layout import FAR
 from annserve.kernels.simd import (
@@ -19,11 +21,13 @@ from annserve.kernels.simd import (
     lowest_bit,
     maximum,
     minimum,
+    ones_below,
     read,
     shift_in,
     smallest,
     splat,
     store,
+    total,
     where,
 )
 from annserve.kernels.structs import Bytes, Floats, Indices
@@ -49,10 +53,10 @@ def lane_minima(values: Floats, size: int) -> Lanes:
 
 @inlined
 def count_below(values: Floats, size: int, bound: float) -> int:
-    count = 0
+    counts = splat(0, i32, 32)
     for i in range(0, size, 32):
-        count += bit_count(below(load(values, i, f32, 32), bound))
-    return count
+        counts += ones_below(load(values, i, f32, 32), bound)
+    return int(total(counts))
 
 
 @kernel
@@ -104,11 +108,13 @@ def pick_masked(masks: Indices, size: int, picks: Indices) -> int:
     `size` is a multiple of 32. `masks` has two places to spare, and `picks` 16.
     """
     masks[size >> 5], count = 0, 0
+    offset = splat(0, u32, MASK_STEP)
     for first in range(0, size, 64):
         mask = read(masks, first >> 5, np.int64)
-        for quarter in (0, 16, 32, 48):
-            store(picks, count, set_bits(mask >> quarter) + (first + quarter))
-            count += bit_count(mask >> quarter & 0xFFFF)
+        for shift in range(0, 64, MASK_STEP):
+            store(picks, count, set_bits(mask >> shift) + offset)
+            offset += MASK_STEP
+            count += bit_count(mask >> shift & (1 << MASK_STEP) - 1)
     return count
 
 
@@ -131,7 +137,8 @@ def insert_sorted(values: Floats, size: int, value: float) -> None:
     before = splat(-FAR, f32, 16)
     for i in range(0, size, 16):
         lanes = load(values, i, f32, 16)
-        store(values, i, minimum(lanes, maximum(shift_in(before, lanes), value)))
+        # With the minimum outermost, LLVM makes this a masked store, which AMD's CPUs are slow at.
+        store(values, i, maximum(shift_in(before, lanes), minimum(lanes, value)))
         before = lanes
 
 

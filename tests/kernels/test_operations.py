@@ -97,10 +97,10 @@ def test_products_never_saturate(seed):
     assert (out == (x.astype(int) * y).reshape(-1, 2).sum(1)).all()
 
 
-def test_set_bits_lists_the_low_sixteen():
+def test_set_bits_lists_the_lowest():
     out = np.empty(16, u32)
     for mask in [0, 0xFFFF, 0xFF00, -1, *np.random.default_rng(0).integers(-(2**62), 2**62, 300).tolist()]:
-        expected = [bit for bit in range(16) if mask >> bit & 1]
+        expected = [bit for bit in range(instructions.MASK_STEP) if mask >> bit & 1]
         set_bits(mask, out)
         assert out[: len(expected)].tolist() == expected
 
