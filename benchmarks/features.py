@@ -286,6 +286,7 @@ def main():
             return Case(Path(tempfile.mkdtemp(dir=folder)), rows, dim)
 
         warm = case(3000, 16)  # loads the kernels and the libraries
+        warm.bare("`hybrid`")
         warm.copy().upsert(warm.ids, warm.vectors)
         for name in options.parts or PARTS:
             if name == "wide":
