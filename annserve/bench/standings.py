@@ -107,7 +107,7 @@ def verdicts(runs: Sequence[Run], k: int) -> list[str]:
         line = line or f"{start} {first} has no figure: none of its settings reached it."
         if peers := [name for name in found if name != first and name not in OWN]:
             rival = min(peers, key=found.__getitem__)
-            line += f" The fastest peer is {rival}, at {found[rival].speed()}"
+            line += f" The fastest peer in this run is {rival}, at {found[rival].speed()}"
             ratio = lead(found.get(first), found[rival])
             line += "." if ratio == NOT_REACHED else f"; {first} has {ratio} its speed."
         lines.append(line)
