@@ -6,7 +6,7 @@ import struct
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, get_args, get_type_hints
 
 import msgspec
 import numpy as np
@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 from annserve import limits, wire
 from annserve.errors import InvalidInputError, LimitError
-from annserve.server.schema import CHOICES
 
 Body = TypeVar("Body")
 
@@ -130,8 +129,8 @@ def _refusal(text: str, kind: Any, within: str) -> InvalidInputError:
         cause = cause[0].lower() + cause[1:200].replace("`", "")
         if place == "k" and "got" in cause:
             cause += f"; k is a whole number from 1 to {limits.K:,}"
-        if "enum value" in cause and place in CHOICES:
-            cause += f"; use {', '.join(CHOICES[place])}"
+        if cause.startswith("invalid enum value"):
+            cause += f"; use {', '.join(get_args(get_type_hints(kind)[place]))}"
         return refusal(f"{place or 'the body'}: {cause}", field=place or None)
     name = named[2][:80]
     field = f"{place}.{name}".lstrip(".")

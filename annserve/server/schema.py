@@ -1,6 +1,6 @@
 """The bodies of requests and answers. These types both validate requests and make the OpenAPI schema."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -18,9 +18,7 @@ Vector = Annotated[
     Annotated[list[float], Meta(max_length=limits.DIMENSION)] | bytes,
     Meta(description="Numbers, or base64 of little-endian float32."),
 ]
-Encoding = Literal["numbers", "base64"]  # how an answer writes its vectors
-MetricName = Literal["l2", "cosine", "dot"]
-CHOICES = {"encoding": get_args(Encoding), "metric": get_args(MetricName)}
+Encoding = Annotated[Literal["numbers", "base64"], Meta(description="How the answer writes its vectors.")]
 
 
 class Request(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
@@ -110,7 +108,7 @@ class List(Request):
 
 class Create(Request):
     dim: Annotated[int, Meta(ge=1, le=limits.DIMENSION)]
-    metric: MetricName = "l2"
+    metric: Literal["l2", "cosine", "dot"] = "l2"
     target_recall: Annotated[float, Meta(gt=0, le=1)] = 0.95
 
 
